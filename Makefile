@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: install demo test lint format pin
+
+install: .venv/runtime.installed
+
+demo: .venv/runtime.installed
+	$(BIN)/mcp-switchyard demo
+
+test: .venv/dev.installed
+	$(BIN)/pytest -q -n 4 --dist loadgroup
+
+lint: .venv/dev.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: .venv/dev.installed
+	$(BIN)/ruff check --fix .
+	$(BIN)/ruff format .
+
+# Needs uv. Run it after changing a dependency in pyproject.toml.
+PIN := uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --no-header --no-annotate
+pin:
+	$(PIN) --all-extras --group dev -o requirements/dev.txt
+	$(PIN) -c requirements/dev.txt -o requirements/runtime.txt
+	$(PIN) -c requirements/dev.txt --all-extras -o requirements/extras.txt
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/%.installed: requirements/%.txt | $(BIN)/python
+	$(BIN)/pip install --quiet -r $<
+	$(BIN)/pip install --quiet --no-deps -e .
+	touch $@

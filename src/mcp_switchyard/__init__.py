@@ -1,0 +1,1 @@
+"""A reverse proxy and API gateway for MCP servers."""
