@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint format pin
+.PHONY: install demo test lint format bench soak pin
 
 install: .venv/runtime.installed
 
@@ -20,6 +20,12 @@ lint: .venv/dev.installed
 format: .venv/dev.installed
 	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
+
+bench: .venv/dev.installed
+	$(BIN)/python -m benchmarks
+
+soak: .venv/dev.installed
+	$(BIN)/python -m benchmarks.soak
 
 # Needs uv. Run it after changing a dependency in pyproject.toml.
 PIN := uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --no-header --no-annotate

@@ -1,0 +1,3 @@
+from mcp_switchyard.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Wiring, listeners, signals and reload."""

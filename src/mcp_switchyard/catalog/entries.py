@@ -1,0 +1,87 @@
+"""One entry of an upstream's list, examined once."""
+
+from typing import Any
+
+from msgspec import Raw
+
+from mcp_switchyard.config.settings import UpstreamSettings
+from mcp_switchyard.headers import Binding, InvalidAnnotation, scan
+from mcp_switchyard.headers.bindings import ANNOTATION
+from mcp_switchyard.protocol import json
+from mcp_switchyard.protocol.methods import ListKind
+
+MAX_NAME = 64  # what model APIs accept
+MAX_DEPTH = 200
+_NO_BINDINGS: tuple[Binding, ...] = ()
+
+
+class Entry:
+    """A tool, prompt, resource or template. While its bytes stay the same, a refresh keeps this object."""
+
+    __slots__ = ("bindings", "drift", "dropped", "listed", "name", "original", "raw", "ui_uri", "validator")
+
+    def __init__(self, kind: ListKind, raw: bytes, settings: UpstreamSettings) -> None:
+        fields = json.members(raw)
+        self.raw = raw  # as the upstream wrote it
+        self.original = json.text(fields.get(kind.key)) or ""  # the upstream's name for it
+        self.name = self.original  # the public name
+        self.listed = raw  # as clients get it
+        self.bindings = _NO_BINDINGS
+        self.ui_uri: str | None = None
+        self.dropped = None if self.original else f"it has no {kind.key}"
+        self.drift: str | None = None  # how it differs from the lock
+        self.validator: Any = None  # compiled at the first call that needs it
+
+        if kind.key == "name":
+            self.name = public_name(self.original, settings)
+        if kind is ListKind.TOOLS and not self.dropped:
+            self.dropped = self._examine_tool(fields)
+        if self.name != self.original or any(binding.type is None for binding in self.bindings):
+            self.listed = bytes(json.raw(fields | {"name": json.raw(self.name)}))
+
+    @property
+    def definition(self) -> Any:
+        return json.parse(self.raw)
+
+    def _examine_tool(self, fields: json.Members) -> str | None:
+        """Returns the reason to drop the tool, if there is one."""
+        if json.is_deeper(self.raw, MAX_DEPTH):
+            return f"it is nested more than {MAX_DEPTH} deep"
+        schema = json.parse(fields.get("inputSchema"))
+        if not isinstance(schema, dict):
+            return "its inputSchema is not an object"
+        try:
+            self.bindings = scan(schema, lenient=True)
+        except InvalidAnnotation as error:
+            return str(error)
+        for binding in self.bindings:
+            if binding.type is None:
+                fields["inputSchema"] = _without_annotation(fields["inputSchema"], binding.path)
+        tool_meta = json.members(fields.get("_meta"))
+        link = json.members(tool_meta.get("ui")).get("resourceUri", tool_meta.get("ui/resourceUri"))
+        self.ui_uri = json.text(link)
+        return None
+
+
+def public_name(original: str, settings: UpstreamSettings) -> str:
+    return settings.rename.get(original) or settings.prefix + original
+
+
+def original_name(name: str, settings: UpstreamSettings) -> str | None:
+    """The upstream's name for a public one. None if the upstream could not offer it."""
+    for original, renamed in settings.rename.items():
+        if renamed == name:
+            return original
+    original = name.removeprefix(settings.prefix)
+    return original if original and public_name(original, settings) == name else None
+
+
+def _without_annotation(schema: Raw, path: tuple[str, ...]) -> Raw:
+    """Strict clients would drop the whole tool over an annotation that only the lenient scan accepts."""
+    node = json.members(schema)
+    if not path:
+        node.pop(ANNOTATION, None)
+    elif path[0] in (properties := json.members(node.get("properties"))):
+        properties[path[0]] = _without_annotation(properties[path[0]], path[1:])
+        node["properties"] = json.raw(properties)
+    return json.raw(node)

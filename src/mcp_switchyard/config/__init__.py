@@ -1,0 +1,1 @@
+"""Typed settings, and loading them from YAML."""

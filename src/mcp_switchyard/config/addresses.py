@@ -1,0 +1,25 @@
+"""Hosts, listening addresses and URLs."""
+
+from ipaddress import ip_address
+
+from yarl import URL
+
+
+def split_address(address: str) -> tuple[str, int]:
+    """The host and port of `HOST:PORT`. Raises `ValueError`."""
+    url = URL(f"//{address}")
+    if not url.host or url.explicit_port is None or url.raw_path_qs not in ("", "/") or url.user:
+        raise ValueError("expected HOST:PORT")
+    return url.host, url.explicit_port
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def redact(url: str | URL) -> str:
+    """Where a URL points. Its user, path and query may each hold a secret."""
+    return str(URL(url).origin())

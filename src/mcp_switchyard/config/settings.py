@@ -1,0 +1,215 @@
+"""Every setting, with its purpose, default and hazard. The JSON Schema for editors is made from these."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+KiB, MiB = 2**10, 2**20
+
+Seconds = Annotated[float, Meta(ge=0, extra={"unit": "duration"})]  # written 250ms, 90s, 5m, 1h
+Timeout = Annotated[float, Meta(gt=0, extra={"unit": "duration"})]
+Size = Annotated[int, Meta(gt=0, extra={"unit": "size"})]  # written 512KiB, 16MiB
+Count = Annotated[int, Meta(gt=0)]
+Texts = tuple[str, ...]  # written as one value or a list, and kept as typed: 007 and no stay text
+
+HeadersMode = Literal["validate", "synthesize", "observe"]
+
+
+def doc(description: str) -> Meta:
+    return Meta(description=description)
+
+
+class Section(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(…)"  # any value may have come from a secret
+
+
+class UpstreamTls(Section, frozen=True):
+    ca: Annotated[Path | None, doc("Trust this PEM bundle in place of the system's.")] = None
+    cert: Annotated[Path | None, doc("Present this client certificate.")] = None
+    key: Annotated[Path | None, doc("Its private key, unless the certificate's file holds it.")] = None
+
+
+class OAuth(Section, frozen=True):
+    token_url: Annotated[str, doc("The authorization server's token endpoint.")]
+    client_id: Annotated[str, doc("The gateway's client id there.")]
+    client_secret: Annotated[str, doc("Its secret.")]
+    grant: Annotated[
+        Literal["client_credentials", "token_exchange"],
+        doc("One token for the gateway, or one for each caller, exchanged for the caller's JWT (RFC 8693)."),
+    ] = "client_credentials"
+    scopes: Annotated[Texts, doc("The scopes to ask for.")] = ()
+    audience: Annotated[str | None, doc("Sent as `audience`, for servers that want it.")] = None
+    resource: Annotated[str | None, doc("Sent as `resource` (RFC 8707). Default: the upstream's URL.")] = None
+
+
+class UpstreamSettings(Section, frozen=True):
+    url: Annotated[Texts, doc("The server's MCP endpoint, or a list of replicas of one server.")] = ()
+    socket: Annotated[Path | None, doc("Reach `url` through this Unix socket.")] = None
+    command: Annotated[Texts, doc("Run this program and speak over stdio. No shell is involved.")] = ()
+    env: Annotated[dict[str, str], doc("The program's variables, besides PATH, HOME and a few more.")] = {}
+    cwd: Annotated[Path | None, doc("The program's working directory.")] = None
+    era: Annotated[Literal["auto", "modern", "legacy"], doc("The protocol era; `auto` asks.")] = "auto"
+    sessions: Annotated[
+        Literal["isolated", "shared"],
+        doc("A legacy session or process for each owner, or one for all. Those who share see one state."),
+    ] = "isolated"
+    prefix: Annotated[str, doc("Put before the name of each tool and prompt.")] = ""
+    rename: Annotated[dict[str, str], doc("The upstream's name: the public name. No prefix is added.")] = {}
+    headers: Annotated[dict[str, str], doc("Sent with every request, such as a static token.")] = {}
+    forward_headers: Annotated[Texts, doc("Client headers to pass on. Trace context always passes.")] = ()
+    identity_headers: Annotated[dict[str, str], doc("Header: the caller's claim, or `name`, to send.")] = {}
+    same_resource: Annotated[
+        bool, doc("Under `auth`, allow a caller's JWT to be forwarded: this upstream is its audience too.")
+    ] = False
+    oauth: Annotated[OAuth | None, doc("Get a bearer token for this upstream.")] = None
+    tls: Annotated[UpstreamTls | None, doc("A private CA, or a client certificate.")] = None
+    timeout: Annotated[Timeout | None, doc("How long a call may take. Default: `limits.call`.")] = None
+    max_calls: Annotated[Count | None, doc("Calls at once; one more gets 503. Default: no cap.")] = None
+
+    @property
+    def forwards_authorization(self) -> bool:
+        return any(name.lower() == "authorization" for name in self.forward_headers)
+
+
+class MethodSettings(Section, frozen=True):
+    name_param: Annotated[str | None, doc("The parameter that `Mcp-Name` mirrors.")] = None
+    handler: Annotated[str | None, doc("`module:function`, an async function that answers here.")] = None
+
+
+class Match(Section, frozen=True):
+    """All given conditions must hold. A value is text, a glob, or a list of those."""
+
+    method: Annotated[Texts, doc("The JSON-RPC method.")] = ()
+    name: Annotated[Texts, doc("The tool, prompt or resource URI, as the client sees it.")] = ()
+    upstream: Annotated[Texts, doc("An upstream that offers the name.")] = ()
+    params: Annotated[dict[str, Texts], doc("Bound arguments, by `x-mcp-header` name in any case.")] = {}
+    arguments: Annotated[dict[str, Texts], doc("Arguments, by dotted path.")] = {}
+    headers: Annotated[dict[str, Texts], doc("Headers other than `Mcp-*`. A client can set any.")] = {}
+    caller: Annotated[dict[str, Texts], doc("The caller's `name`, or any claim of its token.")] = {}
+
+
+class Route(Section, frozen=True):
+    """A rule. It has exactly one of `to`, `deny` and `allow`."""
+
+    id: Annotated[str | None, doc("Names the rule in logs and metrics. Default: `routes[N]`, from 0.")] = None
+    match: Match = Match()
+    to: Annotated[str | dict[str, int] | None, doc("An upstream, or upstreams with weights.")] = None
+    deny: Annotated[bool, doc("Refuse the request.")] = False
+    allow: Annotated[bool, doc("Skip later `deny` rules.")] = False
+
+
+class RateLimit(Section, frozen=True):
+    limit: Annotated[str, doc("Such as `100/minute` or `5/10 seconds`.")]
+    id: Annotated[str | None, doc("Names the limit in logs and metrics. Default: `rate_limits[N]`.")] = None
+    match: Match = Match()
+    per: Annotated[
+        str | None,
+        doc("A bucket for each `caller`, `name`, `params.NAME` or `arguments.PATH`. Default: one."),
+    ] = None
+
+
+class Jwt(Section, frozen=True):
+    issuer: Annotated[str, doc("The `iss` that tokens must have. Its metadata says where the keys are.")]
+    audience: Annotated[str, doc("The `aud` that tokens must have: normally this gateway's public URL.")]
+    jwks_url: Annotated[str | None, doc("Where the keys are, if the issuer has no metadata.")] = None
+    algorithms: Annotated[Texts, doc("The signature algorithms to accept.")] = ("RS256", "ES256", "EdDSA")
+    scopes: Annotated[Texts, doc("Scopes that every token must have.")] = ()
+
+
+class Auth(Section, frozen=True):
+    api_keys: Annotated[dict[str, str], doc("A caller's name: its key, or `sha256:` and its hex hash.")] = {}
+    jwt: Annotated[Jwt | None, doc("Accept tokens from an authorization server.")] = None
+
+
+class Admin(Section, frozen=True):
+    listen: Annotated[str, doc("Metrics, health and status. It has no authentication.")] = "127.0.0.1:9464"
+
+
+class ListenerTls(Section, frozen=True):
+    cert: Annotated[Path, doc("The PEM certificate chain.")]
+    key: Annotated[Path, doc("Its private key.")]
+
+
+class Headers(Section, frozen=True):
+    mode: Annotated[
+        HeadersMode,
+        doc("`synthesize` also serves modern requests that lack headers; `observe`, those with wrong ones."),
+    ] = "validate"
+
+
+class Cache(Section, frozen=True):
+    min_ttl: Annotated[Seconds, doc("Serve a list from cache at least this long, whatever `ttlMs` says.")] = 0
+    max_ttl: Annotated[Seconds, doc("And at most this long.")] = 300
+    schema_ttl: Annotated[Seconds, doc("Renew the definitions that calls use after this long.")] = 30
+    max_size: Annotated[Size, doc("The JSON that the cache may hold.")] = 64 * MiB
+
+
+class Schemas(Section, frozen=True):
+    lock: Annotated[Path | None, doc("The file that `schemas lock` writes.")] = None
+    on_drift: Annotated[
+        Literal["block", "warn"], doc("What to do with a tool that is new or differs from the lock.")
+    ] = "block"
+    validate_arguments: Annotated[bool, doc("Check arguments against the tool's input schema.")] = False
+
+
+class Limits(Section, frozen=True):
+    request_body: Annotated[Size, doc("One request's body.")] = 16 * MiB
+    reply_body: Annotated[Size, doc("A buffered reply, or one event of a stream.")] = 64 * MiB
+    bodies_in_flight: Annotated[Size, doc("All bodies held at once.")] = 512 * MiB
+    header: Annotated[Size, doc("One header, received or derived.")] = 16 * KiB
+    json_depth: Annotated[Count, Meta(le=500), doc("Nesting in a request.")] = 200
+    list_entries: Annotated[Count, doc("Entries in one upstream's list.")] = 20_000
+    connect: Annotated[Timeout, doc("Opening a connection to an upstream.")] = 5
+    list: Annotated[Timeout, doc("A client's wait for an upstream's list.")] = 5
+    start: Annotated[Timeout, doc("An upstream's start, and its answer to the gateway's own requests.")] = 60
+    call: Annotated[Timeout, doc("A call, unless its upstream has a `timeout`.")] = 3600
+    idle_connection: Annotated[Timeout, doc("An idle upstream connection. uvicorn closes at 5 s.")] = 4
+    idle_session: Annotated[Timeout, doc("An idle upstream session or process.")] = 1800
+    sessions: Annotated[Count, doc("Sessions with one upstream.")] = 1000
+    processes: Annotated[Count, doc("Processes of one upstream.")] = 32
+    input: Annotated[Timeout, doc("A call's wait for the client's input.")] = 300
+    stalled_client: Annotated[Timeout, doc("A client that neither sends its body nor reads its reply.")] = 60
+    heartbeat: Annotated[Timeout, doc("Silence on a stream before a comment is sent.")] = 15
+    drain: Annotated[Timeout, doc("The wait for calls to finish after SIGTERM.")] = 25
+
+
+class Log(Section, frozen=True):
+    level: Annotated[Literal["debug", "info", "warning", "error"], doc("Requests are logged at `info`.")] = (
+        "info"
+    )
+    format: Annotated[
+        Literal["auto", "json", "text"], doc("`auto` is text on a terminal and JSON elsewhere.")
+    ] = "auto"
+
+
+class Settings(Section, frozen=True):
+    upstreams: Annotated[dict[str, UpstreamSettings], doc("The MCP servers behind the gateway, by name.")]
+    listen: Annotated[str, doc("Where MCP is served: `HOST:PORT`, with an IPv6 host in brackets.")] = (
+        "127.0.0.1:8080"
+    )
+    tls: Annotated[ListenerTls | None, doc("Serve HTTPS.")] = None
+    public_url: Annotated[
+        str | None, doc("The endpoint's URL as clients see it. Default: `auth.jwt.audience`.")
+    ] = None
+    admin: Admin = Admin()
+    headers: Headers = Headers()
+    allowed_origins: Annotated[Texts, doc("Web pages that may call the gateway.")] = ()
+    allowed_hosts: Annotated[Texts, doc("`Host` names, besides loopback, for a listener on loopback.")] = ()
+    methods: Annotated[dict[str, MethodSettings], doc("Methods beyond the specification's.")] = {}
+    routes: Annotated[tuple[Route, ...], doc("The first matching `to` or `deny` decides.")] = ()
+    rate_limits: Annotated[tuple[RateLimit, ...], doc("Every matching limit applies.")] = ()
+    auth: Annotated[
+        Auth | Literal["none"] | None, doc("Who may call. `none` says that anyone who can connect may.")
+    ] = None
+    secret: Annotated[
+        str | None, doc("Binds tasks to their callers. Give every replica the same. Default: random.")
+    ] = None
+    cache: Cache = Cache()
+    schemas: Schemas = Schemas()
+    state: Annotated[str | None, doc("A `redis://` or `rediss://` URL. Default: this process's memory.")] = (
+        None
+    )
+    limits: Limits = Limits()
+    log: Log = Log()

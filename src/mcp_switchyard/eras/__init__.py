@@ -1,0 +1,1 @@
+"""Translation between the modern and the legacy protocol. No I/O, no clock."""

@@ -1,0 +1,1 @@
+"""The pipeline, and the methods that the gateway answers itself."""

@@ -1,0 +1,93 @@
+"""What the gateway tells its operator: in `/api/status`, `check --probe` and `explain`. No secrets."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+
+class ReplicaReport(Struct):
+    address: str
+    up: bool
+    era: str | None  # None until it has answered
+    last_error: str | None
+
+
+class UpstreamReport(Struct):
+    name: str
+    transport: Literal["http", "stdio"]
+    up: bool
+    era: str | None
+    server: str | None  # the name and version that it gives
+    last_error: str | None
+    replicas: list[ReplicaReport]
+    counts: dict[str, int]  # of tools, prompts, resources and resourceTemplates, as far as they were listed
+    sessions: int
+    calls_in_flight: int
+
+
+class ToolReport(Struct):
+    name: str
+    upstream: str
+    original: str  # the upstream's name for it
+    description: str
+    bindings: dict[str, str]  # header: dotted path
+
+
+class Problem(Struct):
+    kind: Literal["clash", "dropped", "drift", "long_name", "bad_schema", "list", "unused_rule"]
+    upstreams: list[str]
+    name: str
+    reason: str
+    fix: str
+
+
+class RuleReport(Struct):
+    id: str
+    match: dict[str, Any]
+    action: str  # such as "to sql-eu", "deny" or "limit 100/minute"
+    hits: int  # for a limit, the requests that it refused
+
+
+class Refusal(Struct):
+    time: str
+    request_id: str
+    method: str
+    tool: str
+    reason: str
+
+
+class Totals(Struct):
+    requests: int
+    errors: int
+    seconds: float  # spent in all requests
+    in_flight: int
+    streams: int
+
+
+class Status(Struct):
+    version: str
+    started: str
+    ready: bool
+    headers_mode: str
+    config_error: bool  # the last reload failed
+    totals: Totals
+    upstreams: list[UpstreamReport]
+    tools: list[ToolReport]  # not those listed only under a caller's credentials
+    problems: list[Problem]
+    rules: list[RuleReport]
+    changes: list[Any]  # the schema changelog, newest first
+    refusals: list[Refusal]  # newest first
+
+
+class Explanation(Struct):
+    """What a call would get."""
+
+    tool: str
+    rule: str | None = None  # None if no rule decides
+    upstream: str | None = None  # None if the call is refused
+    weights: dict[str, int] | None = None
+    original: str | None = None
+    headers: dict[str, str] = {}  # the Mcp-* headers that the upstream would get
+    limits: list[str] = []
+    refusal: str | None = None
+    hint: str | None = None

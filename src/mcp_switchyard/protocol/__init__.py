@@ -1,0 +1,1 @@
+"""MCP's messages, versions, methods, framing and errors. No I/O."""

@@ -1,0 +1,93 @@
+"""What is known about a request besides its body."""
+
+from collections.abc import Awaitable, Callable
+from functools import lru_cache
+from hashlib import blake2b
+from typing import Any
+
+from msgspec import Raw, Struct
+from multidict import CIMultiDict, MultiMapping
+
+from mcp_switchyard.protocol import json, meta
+from mcp_switchyard.protocol.messages import Message
+
+Emit = Callable[[Message], Awaitable[None]]
+
+
+def digest(*parts: object) -> str:
+    """Stands in for values that are long or secret, in a key."""
+    return blake2b(repr(parts).encode(errors="backslashreplace"), digest_size=16).hexdigest()
+
+
+class Caller(Struct, frozen=True, eq=False):
+    """An identity that the gateway verified."""
+
+    name: str  # an API key's name, or a token's subject
+    id: str  # the same after a token is refreshed; never the same for a key and a token
+    claims: dict[str, Any] = {}
+    token: str | None = None  # the JWT, for token exchange
+
+    def __repr__(self) -> str:
+        return f"Caller({self.name!r})"
+
+
+class Capabilities(Struct, frozen=True, eq=False):
+    """A client's capabilities."""
+
+    declared: dict[str, Any]
+    key: bytes  # canonical JSON
+
+    @property
+    def has_tasks(self) -> bool:
+        extensions = self.declared.get("extensions")
+        return isinstance(extensions, dict) and meta.TASKS in extensions
+
+
+MAX_CAPABILITIES = 8192
+
+
+@lru_cache(maxsize=512)
+def capabilities_from(data: bytes) -> Capabilities | None:
+    """None unless `data` is an object."""
+    declared = json.parse(data)
+    return Capabilities(declared, json.canonical(declared)) if isinstance(declared, dict) else None
+
+
+NO_CAPABILITIES = Capabilities({}, b"{}")
+NO_HEADERS: MultiMapping[str] = CIMultiDict()
+
+
+async def discard(message: Message) -> None:
+    """An `emit` for requests with nobody to tell."""
+
+
+class Context(Struct):
+    headers: MultiMapping[str] = NO_HEADERS  # the client's
+    emit: Emit = discard  # sends the client a notification before the response
+    request_id: str = ""
+    caller: Caller | None = None
+    version: str = meta.MODERN  # as the client speaks it
+    capabilities: Capabilities = NO_CAPABILITIES
+    session: str | None = None  # a digest of a legacy client's session id
+    owner: str | None = None  # whose upstream sessions and waiting calls this request may use
+    headers_required: bool = False
+    is_follow_up: bool = False  # a later round of an exchange that was already checked and charged
+
+    # Filled in on the way, for the log line and the metrics.
+    method_label: str = "_OTHER"
+    tool_label: str = ""
+    name: str | None = None
+    upstream: str = ""
+    rule: str | None = None
+    decision: str | None = None
+    upstream_seconds: float = 0.0
+    span: Any = None
+
+
+def request_meta(capabilities: Capabilities) -> dict[str, object]:
+    """The `_meta` of a request that the gateway makes itself."""
+    return {
+        meta.VERSION: meta.MODERN,
+        meta.CAPABILITIES: Raw(capabilities.key),
+        meta.CLIENT_INFO: meta.GATEWAY_INFO,
+    }

@@ -1,0 +1,111 @@
+"""Every way a request can fail, and what each looks like in HTTP, JSON-RPC and metrics."""
+
+from collections.abc import Mapping
+from enum import Enum
+from typing import Any, Literal
+
+PARSE_ERROR = -32700
+INVALID_REQUEST = -32600
+METHOD_NOT_FOUND = -32601
+INVALID_PARAMS = -32602
+INTERNAL_ERROR = -32603
+HEADER_MISMATCH = -32020
+MISSING_CAPABILITY = -32021
+UNSUPPORTED_VERSION = -32022
+
+STATUS_OF_CODE = {
+    METHOD_NOT_FOUND: 404,
+    HEADER_MISMATCH: 400,
+    MISSING_CAPABILITY: 400,
+    UNSUPPORTED_VERSION: 400,
+}
+"""The errors that the modern transport sends with a status other than 200, whoever made them."""
+
+Fault = Literal["client", "upstream", "gateway"]
+
+
+class Kind(Enum):
+    """A kind of failure. Its name in lower case is the error's `data.reason` and the `error_type` label."""
+
+    def __init__(self, status: int, code: int, fault: Fault, _distinct: int = 0) -> None:
+        self.status = status
+        self.code = code
+        self.fault = fault
+        self.label = self.name.lower()
+
+    PARSE_ERROR = 400, PARSE_ERROR, "client"
+    INVALID_REQUEST = 400, INVALID_REQUEST, "client"
+    NOT_FOUND = 404, INVALID_REQUEST, "client"
+    HTTP_METHOD = 405, INVALID_REQUEST, "client"
+    NOT_ACCEPTABLE = 406, INVALID_REQUEST, "client"
+    STALLED = 408, INVALID_REQUEST, "client"
+    TOO_LARGE = 413, INVALID_REQUEST, "client"
+    MEDIA_TYPE = 415, INVALID_REQUEST, "client"
+    INVALID_PARAMS = 400, INVALID_PARAMS, "client"
+    UNKNOWN_NAME = 200, INVALID_PARAMS, "client"
+    METHOD_NOT_FOUND = 404, METHOD_NOT_FOUND, "client"
+    HEADER_MISMATCH = 400, HEADER_MISMATCH, "client"
+    HEADER_MISSING = 400, HEADER_MISMATCH, "client", 1
+    MISSING_CAPABILITY = 400, MISSING_CAPABILITY, "client"
+    UNSUPPORTED_VERSION = 400, UNSUPPORTED_VERSION, "client"
+    UNAUTHENTICATED = 401, -31001, "client"
+    FORBIDDEN = 403, -31002, "client"
+    FOREIGN_ORIGIN = 403, -31003, "client"
+    UNKNOWN_SESSION = 404, -31004, "client"
+    RATE_LIMITED = 429, -31005, "client"
+    NO_ROUTE = 200, -31006, "client"
+    DENIED = 200, -31007, "client"
+    EXCHANGE_LOST = 200, -31008, "client"
+    NAME_CLASH = 200, -31010, "gateway"
+    BINDING_LOST = 200, -31011, "gateway"
+    TOOL_WITHHELD = 200, INVALID_PARAMS, "gateway"
+    OVERLOADED = 503, -31012, "gateway"
+    INTERNAL = 500, INTERNAL_ERROR, "gateway"
+    UPSTREAM_UNAVAILABLE = 503, -31020, "upstream"
+    UPSTREAM_DISCONNECTED = 502, -31021, "upstream"
+    UPSTREAM_TIMEOUT = 504, -31022, "upstream"
+    UPSTREAM_BAD_REPLY = 502, -31023, "upstream"
+    UPSTREAM_REFUSED = 502, -31024, "upstream"
+    ISSUER_UNAVAILABLE = 503, -31025, "upstream"
+
+
+class RpcError(Exception):
+    """Raise it in a handler to answer with this JSON-RPC error."""
+
+    def __init__(self, code: int, message: str, data: Any = None) -> None:
+        super().__init__(message)
+        self.code = code
+        self.message = message
+        self.data = data
+
+    def to_json(self) -> dict[str, Any]:
+        error = {"code": self.code, "message": self.message}
+        return error if self.data is None else error | {"data": self.data}
+
+
+class Failure(RpcError):
+    """An error of the gateway's own. Its texts reach clients and logs, so they hold no secret."""
+
+    def __init__(
+        self,
+        kind: Kind,
+        message: str,
+        hint: str,
+        *,
+        sent: bool = False,
+        headers: Mapping[str, str] | None = None,
+        data: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.kind = kind
+        self.hint = hint
+        self.sent = sent  # the upstream may have run the request
+        self.headers = headers or {}  # for the HTTP reply
+        retryable = not sent and kind.status in (429, 503)
+        details = {"reason": kind.label, "retryable": retryable, "recovery": {"hint": hint}}
+        super().__init__(kind.code, message, {**details, **(data or {})})
+
+
+def quote(value: object) -> str:
+    """A value from a client or an upstream, short and escaped, for a message."""
+    shown = repr(value[:100] if isinstance(value, str) else value)
+    return shown if len(shown) <= 100 else shown[:100] + "…"

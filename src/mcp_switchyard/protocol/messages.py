@@ -1,0 +1,115 @@
+"""JSON-RPC messages."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+import msgspec
+from msgspec import UNSET, UnsetType
+
+from mcp_switchyard.protocol import json
+from mcp_switchyard.protocol.errors import Failure, Kind, RpcError, quote
+from mcp_switchyard.protocol.json import Members
+
+Id = int | str | None | UnsetType
+
+
+class Message(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
+    """A request, a notification or a response."""
+
+    jsonrpc: Literal["2.0"]
+    id: Id = UNSET
+    method: str = ""
+    params: Members = {}
+    result: Members | None = None
+    error: Members | None = None
+
+    @property
+    def is_request(self) -> bool:
+        return bool(self.method) and self.id is not UNSET
+
+    @property
+    def error_code(self) -> int | None:
+        code = json.parse(self.error.get("code")) if self.error else None
+        return code if type(code) is int else None
+
+
+class _Extended(Message, gc=False):
+    """A message with members that JSON-RPC does not define."""
+
+    extra: Members = {}
+
+
+_ENVELOPE = frozenset(Message.__struct_fields__)
+_decode = msgspec.json.Decoder(Message).decode
+replace = msgspec.structs.replace
+
+
+def request(id: Id, method: str, params: Mapping[str, object] | None = None) -> Message:
+    return Message("2.0", id, method, json.raw_members(params or {}))
+
+
+def notification(method: str, params: Mapping[str, object] | None = None) -> Message:
+    return request(UNSET, method, params)
+
+
+def response(id: Id, result: Mapping[str, object] | None = None) -> Message:
+    return Message("2.0", id, result=json.raw_members(result or {}))
+
+
+def error_response(id: Id, error: RpcError) -> Message:
+    return Message("2.0", None if id is UNSET else id, error=json.raw_members(error.to_json()))
+
+
+def encode(message: Message) -> bytes:
+    if not isinstance(message, _Extended):
+        return json.encode(message)
+    known = json.members(json.raw(message))
+    known.pop("extra")
+    return json.encode(known | message.extra)
+
+
+def encode_line(message: Message) -> bytes:
+    """For framings that end a message at a line break, which in JSON can only be white space."""
+    data = encode(message)
+    return data.translate(None, b"\r\n") if 10 in data or 13 in data else data
+
+
+def decode(data: bytes) -> Message:
+    """Raises a `Failure` that says what is wrong with `data`."""
+    try:
+        message = _decode(data)
+    except (ValueError, RecursionError):
+        message = _decode_unusual(data)
+    if (message.result is None) + (message.error is None) + (not message.method) != 2:
+        raise _invalid("it needs exactly one of method, result and error")
+    return message
+
+
+def _decode_unusual(data: bytes) -> Message:
+    try:
+        envelope = msgspec.json.decode(json.mask_surrogates(data), type=Members)
+    except msgspec.ValidationError:
+        if data.lstrip().startswith(b"["):
+            hint = "Send each message in a request of its own."
+            raise Failure(Kind.INVALID_REQUEST, "JSON-RPC batches are not supported", hint) from None
+        raise _invalid("it is not an object") from None
+    except (ValueError, RecursionError) as error:
+        cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
+        raise Failure(Kind.PARSE_ERROR, f"The body is not JSON: {cause}", "Send one JSON object.") from None
+
+    extra = {key: envelope.pop(key) for key in list(envelope) if key not in _ENVELOPE}
+    for key in extra:
+        if json.fold(key) in _ENVELOPE:
+            raise _invalid(f"the key {quote(key)} differs only in case from {json.fold(key)!r}")
+    if envelope.get("params") == json.raw(None):
+        del envelope["params"]
+    try:
+        message = _decode(json.raw(envelope))
+    except (ValueError, RecursionError) as error:
+        raise _invalid(str(error)[:200]) from None
+    return _Extended(*msgspec.structs.astuple(message), extra=extra) if extra else message  # type: ignore[misc]
+
+
+def _invalid(cause: str) -> Failure:
+    hint = 'Send {"jsonrpc": "2.0", "id": 1, "method": "...", "params": {...}}.'
+    return Failure(Kind.INVALID_REQUEST, f"Not a JSON-RPC message: {cause}", hint)

@@ -1,0 +1,83 @@
+"""Server-sent events, as the HTML standard defines them."""
+
+from msgspec import Struct
+
+HEARTBEAT = b":\n\n"
+_BOM = b"\xef\xbb\xbf"
+
+
+class Event(Struct, gc=False):
+    type: bytes
+    data: bytes
+
+
+class EventTooLarge(ValueError):
+    pass
+
+
+def frame(line: bytes) -> bytes:
+    return b"event: message\ndata: %b\n\n" % line
+
+
+class Parser:
+    """Takes a stream in chunks of any size. Events with no data are dropped, but their id counts."""
+
+    __slots__ = ("_after_cr", "_limit", "_pending", "_size", "_started", "last_id", "retry")
+
+    def __init__(self, limit: int) -> None:
+        self.last_id: bytes | None = None
+        self.retry: float | None = None  # seconds
+        self._limit = limit
+        self._pending: list[bytes] = []
+        self._size = 0
+        self._after_cr = False
+        self._started = False
+
+    def feed(self, chunk: bytes) -> list[Event]:
+        if self._after_cr and chunk:
+            self._after_cr = False
+            chunk = chunk.removeprefix(b"\n")
+        if 13 in chunk:
+            self._after_cr = chunk.endswith(b"\r")
+            chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        if 10 not in chunk:
+            self._hold(chunk)
+            return []
+        if self._pending and self._pending[-1].endswith(b"\n"):
+            # The blank line that ends an event may straddle two chunks.
+            self._pending[-1] = self._pending[-1][:-1]
+            chunk = b"\n" + chunk
+        *blocks, rest = chunk.split(b"\n\n")
+        if blocks and self._pending:
+            blocks[0] = b"".join([*self._pending, blocks[0]])
+            self._pending, self._size = [], 0
+        self._hold(rest)
+        return [event for block in blocks if (event := self._parse(block))]
+
+    def _hold(self, part: bytes) -> None:
+        if part:
+            self._pending.append(part)
+            self._size += len(part)
+            if self._size > self._limit:
+                raise EventTooLarge
+
+    def _parse(self, block: bytes) -> Event | None:
+        if len(block) > self._limit:
+            raise EventTooLarge
+        if not self._started:
+            self._started = True
+            block = block.removeprefix(_BOM)
+        event_type, data = b"", []
+        for line in block.split(b"\n"):
+            name, _, value = line.partition(b":")
+            value = value.removeprefix(b" ")
+            if name == b"data":
+                data.append(value)
+            elif name == b"event":
+                event_type = value
+            elif name == b"id" and 0 not in value:
+                self.last_id = value
+            elif name == b"retry" and value.isdigit() and len(value) < 10:
+                self.retry = int(value) / 1000
+        joined = b"\n".join(data)
+        return Event(event_type or b"message", joined) if joined and not joined.isspace() else None

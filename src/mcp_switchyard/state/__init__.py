@@ -1,0 +1,1 @@
+"""What gateway processes share: in memory, or in Redis."""

@@ -1,0 +1,38 @@
+"""The interface of the store."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+
+class State(Protocol):
+    """Records that expire, and messages between processes.
+
+    No method raises or waits long. While a shared store is down, it acts as this process's memory.
+    """
+
+    is_shared: bool  # other processes see the same records
+
+    @property
+    def is_up(self) -> bool: ...
+
+    async def start(self) -> None: ...
+
+    async def close(self) -> None: ...
+
+    async def get(self, key: str) -> bytes | None: ...
+
+    async def put(self, key: str, value: bytes, ttl: float) -> None: ...
+
+    async def add(self, key: str, value: bytes, ttl: float) -> bytes:
+        """Stores `value` unless the key has one. Returns the value that it has now."""
+
+    async def delete(self, key: str) -> None: ...
+
+    async def publish(self, channel: str, payload: bytes) -> bool:
+        """Returns whether any process, this one included, subscribes to the channel."""
+
+    def subscribe(self, channel: str, receive: Callable[[bytes], None]) -> None:
+        """Call it before `start`. A channel has one receiver in a process."""
+
+    async def hit(self, limit: str, bucket: str) -> float:
+        """Counts a request against a rate such as `100/minute`. Returns 0, or the seconds to wait."""

@@ -1,0 +1,93 @@
+"""Counters, histograms and gauges that cost a dictionary lookup to record.
+
+prometheus-client's own take a lock for each value, which one event loop does not need. It still writes the
+exposition.
+"""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterable
+from itertools import accumulate
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+
+Labels = tuple[str, ...]
+
+MAX_LABEL_SETS = 1000
+OVERFLOW = "_OTHER"
+
+
+class Family:
+    def __init__(self, name: str, help: str, *labels: str, unbounded: str | None = None) -> None:
+        self.name = name
+        self.help = help
+        self.labels = labels
+        self._unbounded = unbounded
+
+    def _capped(self, labels: Labels, known: int) -> Labels:
+        """Past the cap, the one label whose values come from a catalog is folded into one value."""
+        if known < MAX_LABEL_SETS:
+            return labels
+        pairs = zip(self.labels, labels, strict=True)
+        return tuple(OVERFLOW if name == self._unbounded and value else value for name, value in pairs)
+
+    def collect(self) -> Metric:
+        raise NotImplementedError
+
+
+class Counter(Family):
+    def __init__(self, name: str, help: str, *labels: str, unbounded: str | None = None) -> None:
+        super().__init__(name, help, *labels, unbounded=unbounded)
+        self.values: dict[Labels, int] = {}
+
+    def add(self, *labels: str, amount: int = 1) -> None:
+        """An amount of 0 makes the series exist, so that `increase()` sees its first event."""
+        try:
+            self.values[labels] += amount
+        except KeyError:
+            labels = self._capped(labels, len(self.values))
+            self.values[labels] = self.values.get(labels, 0) + amount
+
+    def collect(self) -> Metric:
+        family = CounterMetricFamily(self.name, self.help, labels=self.labels)
+        for labels, value in list(self.values.items()):
+            family.add_metric(labels, value)
+        return family
+
+
+class Histogram(Family):
+    def __init__(
+        self, name: str, help: str, *labels: str, bounds: tuple[float, ...], unbounded: str | None = None
+    ) -> None:
+        super().__init__(name, help, *labels, unbounded=unbounded)
+        self.bounds = bounds
+        self.values: dict[Labels, list[float]] = {}  # a count for each bound, one for +Inf, then the sum
+
+    def observe(self, seconds: float, *labels: str) -> None:
+        counts = self.values.get(labels)
+        if counts is None:
+            labels = self._capped(labels, len(self.values))
+            counts = self.values.setdefault(labels, [0] * (len(self.bounds) + 2))
+        counts[bisect_left(self.bounds, seconds)] += 1
+        counts[-1] += seconds
+
+    def collect(self) -> Metric:
+        family = HistogramMetricFamily(self.name, self.help, labels=self.labels)
+        bounds = [*(str(float(bound)) for bound in self.bounds), "+Inf"]
+        for labels, (*counts, total) in list(self.values.items()):
+            family.add_metric(labels, list(zip(bounds, accumulate(counts), strict=True)), total)
+        return family
+
+
+class Gauge(Family):
+    """Read from its source at each scrape, so it cannot drift from the truth."""
+
+    read: Callable[[], Iterable[tuple[Labels, float]]] = tuple
+
+    def follow(self, source: Callable[[], float]) -> None:
+        self.read = lambda: [((), source())]
+
+    def collect(self) -> Metric:
+        family = GaugeMetricFamily(self.name, self.help, labels=self.labels)
+        for labels, value in self.read():
+            family.add_metric(labels, value)
+        return family

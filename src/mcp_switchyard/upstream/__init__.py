@@ -1,0 +1,1 @@
+"""Reaching upstreams: transports, the legacy adapter, replicas, health, retries and credentials."""
