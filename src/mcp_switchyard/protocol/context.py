@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from functools import lru_cache
 from hashlib import blake2b
-from typing import Any
+from typing import Any, Protocol
 
 from msgspec import Raw, Struct
 from multidict import CIMultiDict, MultiMapping
@@ -61,6 +61,14 @@ async def discard(message: Message) -> None:
     """An `emit` for requests with nobody to tell."""
 
 
+class OpenCall(Protocol):
+    """A call that is still running upstream while its client is asked for input."""
+
+    def refuse(self, key: str, error: json.Members) -> None: ...
+
+    def cancel(self) -> None: ...
+
+
 class Context(Struct):
     headers: MultiMapping[str] = NO_HEADERS  # the client's
     emit: Emit = discard  # sends the client a notification before the response
@@ -71,7 +79,12 @@ class Context(Struct):
     session: str | None = None  # a digest of a legacy client's session id
     owner: str | None = None  # whose upstream sessions and waiting calls this request may use
     headers_required: bool = False
-    is_follow_up: bool = False  # a later round of an exchange that was already checked and charged
+    is_follow_up: bool = False  # a later round that the gateway makes itself, so its headers were checked
+
+    # Filled in on the way, for the reply.
+    status: int = 0  # the HTTP status that came with an upstream's error
+    definition: bytes | None = None  # of the tool, as it is listed
+    open_call: OpenCall | None = None
 
     # Filled in on the way, for the log line and the metrics.
     method_label: str = "_OTHER"

@@ -93,6 +93,14 @@ def members(data: Raw | bytes | None) -> Members:
         return {}
 
 
+def members_or_none(data: Raw) -> Members | None:
+    """None for anything but an object whose keys are all text."""
+    try:
+        return _decode_members(data)
+    except ValueError:
+        return None
+
+
 def items(data: Raw | None) -> list[Raw] | None:
     """The items of an array. None for anything else."""
     try:

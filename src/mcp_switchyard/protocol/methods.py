@@ -4,6 +4,8 @@ from enum import Enum
 
 from msgspec import Struct
 
+from mcp_switchyard.protocol import json
+
 
 class ListKind(Enum):
     """One of the four lists that a server offers."""
@@ -58,6 +60,14 @@ METHODS: dict[str, Method] = {
     **{name: Method("taskId", read_only=name == "tasks/get") for name in TASK_METHODS},
 }
 UNKNOWN = Method()
+
+KINDS_CHANGED = {
+    changed: tuple(kind for kind in ListKind if kind.changed == changed)
+    for changed in (kind.changed for kind in ListKind)
+}
+"""The lists that each `list_changed` notification outdates."""
+
+COMPLETE_RESULT, INPUT_REQUIRED, TASK_RESULT = map(json.raw, ("complete", "input_required", "task"))
 
 REMOVED = frozenset(
     {

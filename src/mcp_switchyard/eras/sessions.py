@@ -1,0 +1,87 @@
+"""A legacy client's session id. It holds what `initialize` said, so it needs no store and no key."""
+
+from base64 import urlsafe_b64decode, urlsafe_b64encode
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from mcp_switchyard.protocol import json, meta
+from mcp_switchyard.protocol.context import Caller, Capabilities, capabilities_from, digest
+from mcp_switchyard.protocol.errors import Failure, Kind
+
+MAX_CAPABILITIES = 2048  # keeps the id within the 4 KiB of headers that nginx takes from an upstream
+_FORMAT = "sy1."
+
+
+class _Contents(Struct, array_like=True):
+    version: str
+    capabilities: Raw
+    client: tuple[str, str] | None  # its name and version
+    nonce: str
+    caller: str
+
+
+class Greeting(Struct, frozen=True):
+    """What a client said of itself."""
+
+    version: str
+    capabilities: Capabilities
+    info: dict[str, str] | None = None
+
+
+def mint(params: json.Members, nonce: str, caller: Caller | None) -> tuple[str, str]:
+    """The session id for these `initialize` params, and the version to answer with."""
+    asked = json.text(params.get("protocolVersion"))
+    declared = json.parse(params.get("capabilities"))
+    if asked is None or not isinstance(declared, dict):
+        message = "initialize needs a protocolVersion and a capabilities object"
+        raise Failure(Kind.INVALID_PARAMS, message, "Send both in params.")
+    capabilities = json.canonical(_bridged(declared))
+    if len(capabilities) > MAX_CAPABILITIES:
+        message = f"The client's capabilities take more than {MAX_CAPABILITIES} bytes"
+        raise Failure(Kind.TOO_LARGE, message, "Declare fewer.")
+    info = json.members(params.get("clientInfo"))
+    name, release = ((json.text(info.get(key)) or "")[:48] for key in ("name", "version"))
+    version = asked if asked in meta.LEGACY else meta.LEGACY[0]
+    client = (name, release) if name else None
+    contents = _Contents(version, Raw(capabilities), client, nonce, _binding(nonce, caller))
+    return _FORMAT + urlsafe_b64encode(json.encode(contents)).rstrip(b"=").decode(), version
+
+
+def read(session_id: str, caller: Caller | None) -> Greeting | None:
+    """None unless this is a session id, and this caller's."""
+    if not session_id.startswith(_FORMAT) or len(session_id) > 2 * MAX_CAPABILITIES:
+        return None
+    try:
+        data = urlsafe_b64decode(session_id.removeprefix(_FORMAT) + "==")
+        if json.is_deeper(data, 100):
+            return None
+        contents = msgspec.json.decode(data, type=_Contents)
+    except ValueError:
+        return None
+    capabilities = capabilities_from(bytes(contents.capabilities))
+    if capabilities is None or capabilities.has_tasks or contents.version not in meta.LEGACY:
+        return None
+    if contents.caller != _binding(contents.nonce, caller):
+        return None
+    info = dict(zip(("name", "version"), contents.client, strict=True)) if contents.client else None
+    return Greeting(contents.version, capabilities, info)
+
+
+def _binding(nonce: str, caller: Caller | None) -> str:
+    """Anyone can compute this, but an id with another's binding is the id of another session."""
+    return digest(nonce, caller.id) if caller else ""
+
+
+def _bridged(declared: dict[str, Any]) -> dict[str, Any]:
+    """The modern revision has no notification that roots have changed."""
+    return without_tasks(declared) | ({"roots": {}} if "roots" in declared else {})
+
+
+def without_tasks(capabilities: dict[str, Any]) -> dict[str, Any]:
+    """The two generations of tasks are not compatible, so neither is declared to the other era."""
+    kept = {key: value for key, value in capabilities.items() if key != "tasks"}
+    if isinstance(extensions := kept.pop("extensions", None), dict) and extensions.keys() - {meta.TASKS}:
+        kept["extensions"] = {key: value for key, value in extensions.items() if key != meta.TASKS}
+    return kept

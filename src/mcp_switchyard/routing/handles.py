@@ -1,0 +1,49 @@
+"""`requestState` and `taskId`, wrapped so that any gateway process can tell where a follow-up belongs."""
+
+import hmac
+from base64 import urlsafe_b64decode, urlsafe_b64encode
+
+import msgspec
+
+from mcp_switchyard.protocol.context import Caller
+
+_FORMAT = "sy1"
+
+
+class Handle(msgspec.Struct, frozen=True, array_like=True):
+    upstream: str
+    replica: str
+    method: str  # that began the exchange
+    name: str | None  # as the client sees it; left out where the follow-up repeats it
+    nonce: str = ""
+
+
+class Handles:
+    """The seal binds a handle to its caller. With an empty key it only catches accidents."""
+
+    def __init__(self, key: bytes) -> None:
+        self._key = key
+
+    def wrap(self, handle: Handle, value: str | None, caller: Caller | None) -> str:
+        """`value` is the upstream's own, if it gave one."""
+        body = _text(msgspec.json.encode(handle)) + ("" if value is None else f".{value}")
+        return f"{_FORMAT}.{self._seal(body, caller)}.{body}"
+
+    def unwrap(self, wrapped: str | None, caller: Caller | None) -> tuple[Handle, str | None] | None:
+        """None if this was not given to this caller."""
+        try:
+            form, seal, body = (wrapped or "").split(".", 2)
+            if form != _FORMAT or not hmac.compare_digest(seal.encode(), self._seal(body, caller).encode()):
+                return None
+            head, has_value, value = body.partition(".")
+            return msgspec.json.decode(urlsafe_b64decode(head + "=="), type=Handle), value if has_value else None
+        except ValueError:
+            return None
+
+    def _seal(self, body: str, caller: Caller | None) -> str:
+        message = msgspec.json.encode([caller and caller.id, body])
+        return _text(hmac.digest(self._key, message, "sha256")[:16])
+
+
+def _text(data: bytes) -> str:
+    return urlsafe_b64encode(data).rstrip(b"=").decode()

@@ -1,0 +1,76 @@
+"""One request to an upstream, and the ways it fails."""
+
+from collections.abc import Mapping
+from typing import Protocol
+
+from msgspec import Struct
+
+from mcp_switchyard.protocol import messages
+from mcp_switchyard.protocol.context import NO_CAPABILITIES, Capabilities, Context, request_meta
+from mcp_switchyard.protocol.errors import Failure, Kind
+from mcp_switchyard.protocol.messages import Message
+
+
+class Credentials(Struct, frozen=True):
+    lines: str = ""  # headers, as they are sent
+    key: str = ""  # stands for those of them that depend on the client
+
+
+class Call(Struct):
+    request: Message
+    context: Context
+    timeout: float
+    mirrored: str = ""  # the Mcp-Name and Mcp-Param-* headers, as they are sent
+    replica: str | None = None  # where it must go; afterwards, where it went
+    credentials: Credentials = Credentials()
+    is_own: bool = False  # the gateway asks on nobody's behalf, so it may use a session of its own
+    status: int = 0  # of a modern upstream's HTTP reply
+
+
+class Link(Protocol):
+    """A way to one replica. It takes modern requests, whatever it speaks."""
+
+    async def send(self, call: Call) -> Message:
+        """Notifications go to `call.context.emit` before the response is returned."""
+
+
+class NotUnderstood(Failure):
+    """The upstream refused a request unread, as a server of the other era would."""
+
+    def __init__(self, said: str, reply: Message | None = None, status: int = 0) -> None:
+        hint = "Check the upstream's `url` and `era`."
+        super().__init__(Kind.UPSTREAM_REFUSED, f"The upstream refused the request: {said}", hint)
+        self.reply = reply
+        self.status = status
+
+
+def own_request(
+    method: str, params: Mapping[str, object] | None = None, capabilities: Capabilities = NO_CAPABILITIES
+) -> Message:
+    return messages.request("switchyard", method, {**(params or {}), "_meta": request_meta(capabilities)})
+
+
+def unavailable(cause: str) -> Failure:
+    hint = "The request was not sent. Try again shortly."
+    return Failure(Kind.UPSTREAM_UNAVAILABLE, f"The upstream is unavailable: {cause}", hint)
+
+
+def _after_sending(kind: Kind, message: str, advice: str = "") -> Failure:
+    return Failure(kind, message, f"The request may have run; check before repeating it.{advice}", sent=True)
+
+
+def disconnected(cause: str = "it closed the connection") -> Failure:
+    return _after_sending(Kind.UPSTREAM_DISCONNECTED, f"The upstream did not finish its reply: {cause}")
+
+
+def timed_out(seconds: float) -> Failure:
+    message = f"The upstream did not answer within {seconds:g} s"
+    return _after_sending(Kind.UPSTREAM_TIMEOUT, message, " Its `timeout` sets the wait.")
+
+
+def bad_reply(cause: str) -> Failure:
+    return _after_sending(Kind.UPSTREAM_BAD_REPLY, f"The upstream's reply cannot be used: {cause}")
+
+
+def reply_too_large(limit: int) -> Failure:
+    return bad_reply(f"it is larger than limits.reply_body, {limit} bytes")

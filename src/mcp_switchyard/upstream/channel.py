@@ -1,0 +1,171 @@
+"""A conversation that many calls share. It gives each an id of its own, and finds whose a message is."""
+
+import asyncio
+import contextlib
+import itertools
+import math
+from collections import deque
+from collections.abc import Awaitable, Callable
+from time import monotonic
+
+from mcp_switchyard.protocol import json, messages, meta, methods
+from mcp_switchyard.protocol.errors import Failure
+from mcp_switchyard.protocol.messages import Message
+from mcp_switchyard.upstream import calls
+from mcp_switchyard.upstream.calls import Call
+from mcp_switchyard.upstream.runtime import Runtime
+from mcp_switchyard.upstream.timing import wake
+
+Hear = Callable[[Message], Awaitable[None]]
+
+MAX_BACKLOG = 1000  # notifications kept for a client that reads slowly; the oldest go first
+AFTER_CANCEL = 2.0  # how long a cancelled call may still be the one that asks for input
+_ids = itertools.count(1)
+
+
+class Pending:
+    """A request that awaits its response."""
+
+    __slots__ = ("call", "failure", "hear", "id", "inbox", "progress_token", "waiter")
+
+    def __init__(self, id: str, call: Call, hear: Hear) -> None:
+        self.id = id
+        self.call = call
+        self.hear = hear
+        self.progress_token: json.Raw | None = None  # the client's
+        self.inbox: deque[Message] = deque(maxlen=MAX_BACKLOG)
+        self.failure: Failure | None = None
+        self.waiter: asyncio.Future[None] | None = None
+
+    def fail(self, failure: Failure) -> None:
+        self.failure = failure
+        wake(self.waiter)
+
+
+class Channel:
+    """Subclasses carry the messages. This class is whole for those where one stream carries them all."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self.runtime = runtime
+        self.is_open = True
+        self.is_private = False  # one owner's alone
+        self.may_tie = True  # every call on it goes through this process
+        self.on_news: Callable[[Message], None] = lambda message: None  # what belongs to no call
+        self.on_closed: Callable[[], None] = lambda: None
+        self._pending: dict[str, Pending] = {}
+        self._cancelled: deque[tuple[object, float]] = deque(maxlen=256)
+
+    async def post(self, message: Message, call: Call) -> None:
+        """Sends a message with the credentials of `call`."""
+        raise NotImplementedError
+
+    async def close(self) -> None:
+        raise NotImplementedError
+
+    async def request(self, request: Message, call: Call, hear: Hear) -> Message:
+        # Unique among gateway processes too, since they may share a session.
+        pending = Pending(f"{self.runtime.process_id}-{next(_ids)}", call, hear)
+        params = request.params
+        if "_meta" in params and (token := meta.of(params).get("progressToken")) is not None:
+            pending.progress_token = token
+            params = meta.updated(params, {"progressToken": pending.id})
+        self._pending[pending.id] = pending
+        try:
+            return await self._exchange(messages.replace(request, id=pending.id, params=params), pending)
+        except BaseException as error:
+            may_be_running = not isinstance(error, Failure) or error.sent
+            if may_be_running and self.is_open and request.method not in ("initialize", methods.DISCOVER):
+                self._cancel(pending)
+            raise
+        finally:
+            del self._pending[pending.id]
+
+    async def _exchange(self, request: Message, pending: Pending) -> Message:
+        loop, timeout = asyncio.get_running_loop(), pending.call.timeout
+        timer = None
+        if timeout < math.inf:
+            timer = loop.call_later(timeout, lambda: pending.fail(calls.timed_out(timeout)))
+        try:
+            await self.post(request, pending.call)
+            while True:
+                while pending.inbox:
+                    message = pending.inbox.popleft()
+                    if not message.method:
+                        return message
+                    await pending.hear(message)
+                if pending.failure:
+                    raise pending.failure
+                pending.waiter = loop.create_future()
+                await pending.waiter
+        finally:
+            if timer:
+                timer.cancel()
+
+    def _cancel(self, pending: Pending) -> None:
+        if _takes_input(pending):
+            self._cancelled.append((_owner(pending), monotonic()))
+        self.post_soon(messages.notification(methods.CANCELLED, {"requestId": pending.id}), pending.call)
+
+    def post_soon(self, message: Message, call: Call) -> None:
+        brief = Call(message, call.context, self.runtime.limits.connect, credentials=call.credentials)
+        self.runtime.tasks.spawn(self.post(message, brief))
+
+    def receive_line(self, line: bytes) -> bool:
+        """Returns whether it was a message."""
+        with contextlib.suppress(Failure):
+            self.receive(messages.decode(line))
+            return True
+        return False
+
+    def receive(self, message: Message) -> None:
+        pending = self.recipient(message) if message.method else self._pending.get(str(message.id))
+        if pending:
+            pending.inbox.append(message)
+            wake(pending.waiter)
+
+    def recipient(self, message: Message, carrier: Pending | None = None) -> Pending | None:
+        """Whose request or notification this is. `carrier` is the call on whose stream it came."""
+        params = message.params
+        if message.method == methods.PROGRESS:
+            pending = self._pending.get(json.text(params.get("progressToken")) or "")
+            if pending is None or pending.progress_token is None:
+                return None
+            params["progressToken"] = pending.progress_token
+            return pending
+        if "_meta" in params and (subscription := json.text(meta.of(params).get(meta.SUBSCRIPTION_ID))):
+            return self._pending.get(subscription)
+        if message.method == methods.CANCELLED:
+            ended = self._pending.get(json.text(params.get("requestId")) or "")
+            if ended and ended.call.request.method == methods.LISTEN:
+                ended.fail(calls.disconnected("it ended the subscription"))
+                return None
+        is_news = message.method in methods.KINDS_CHANGED or message.method in ("ping", methods.RESOURCE_UPDATED)
+        pending = None if is_news else carrier or self._only_asker()
+        if pending is None:
+            self.on_news(message)
+        return pending
+
+    def _only_asker(self) -> Pending | None:
+        """The newest call that could have caused a message, if all that could have are one owner's."""
+        candidates = list(filter(_takes_input, self._pending.values()))
+        if not candidates or self.is_private:
+            return candidates[-1] if candidates else None
+        since = monotonic() - AFTER_CANCEL
+        owners = {*map(_owner, candidates), *(owner for owner, when in self._cancelled if when > since)}
+        return candidates[-1] if len(owners) == 1 and self.may_tie else None
+
+    def lost(self, failure: Failure) -> None:
+        if self.is_open:
+            self.is_open = False
+            for pending in self._pending.values():
+                pending.fail(failure)
+            self.on_closed()
+
+
+def _takes_input(pending: Pending) -> bool:
+    method = methods.METHODS.get(pending.call.request.method)
+    return not pending.call.is_own and (method is None or method.takes_input)
+
+
+def _owner(pending: Pending) -> object:
+    return pending.call.context.owner or pending.id

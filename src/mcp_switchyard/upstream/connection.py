@@ -1,0 +1,199 @@
+"""One HTTP/1.1 connection to an upstream, and the reply that is arriving on it."""
+
+import asyncio
+import zlib
+from collections.abc import Callable
+from typing import cast
+
+from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
+
+from mcp_switchyard.protocol.errors import Failure, Kind
+from mcp_switchyard.upstream import calls
+from mcp_switchyard.upstream.runtime import Runtime, too_many_bytes
+from mcp_switchyard.upstream.timing import Alarm
+
+MAX_HEAD = 256 * 1024
+READ_AHEAD = 256 * 1024
+LINGER = 1.0  # the wait for the end of a reply whose last message has been read
+
+
+class Connection(asyncio.Protocol):
+    """It is offered for reuse only after a whole final reply, so a reply can never reach a later request."""
+
+    transport: asyncio.Transport
+
+    def __init__(
+        self, runtime: Runtime, on_idle: Callable[["Connection"], None], on_lost: Callable[["Connection"], None]
+    ) -> None:
+        self.status = 0
+        self.headers: dict[bytes, bytes] = {}
+        self.is_complete = True
+        self._runtime = runtime
+        self._on_idle = on_idle
+        self._on_lost = on_lost
+        self._loop = asyncio.get_running_loop()
+        self._parser: HttpResponseParser | None = HttpResponseParser(self)
+        self._alarm = Alarm(self._expire)
+        self._timeout = 0.0
+        self._waiter: asyncio.Future[None] | None = None
+        self._chunks: list[bytes] = []
+        self._unread = self._held = self._head_size = 0
+        self._failure: Failure | None = None
+        self._inflater: zlib._Decompress | None = None
+        self._is_released = self._may_reuse = self._is_paused = False
+
+    async def exchange(self, head: bytes, body: bytes, timeout: float) -> None:
+        """Returns when the reply's headers have come. `timeout` covers its body too."""
+        self.status = self._head_size = 0
+        self.is_complete = self._is_released = False
+        self._timeout = timeout
+        self._alarm.set(timeout)
+        self.transport.writelines((head, body))
+        while not self.status:
+            if self._failure:
+                raise self._failure
+            self._waiter = self._loop.create_future()
+            await self._waiter
+
+    async def read(self) -> bytes:
+        """What has come since the last read; empty at the end. All of it comes before any failure does."""
+        while not self._chunks:
+            if self.is_complete:
+                return b""
+            if self._failure:
+                raise self._failure
+            if self._is_paused:
+                self._is_paused = False
+                self.transport.resume_reading()
+            self._waiter = self._loop.create_future()
+            await self._waiter
+        chunks, self._chunks, self._unread = self._chunks, [], 0
+        return b"".join(chunks)
+
+    def consumed(self) -> None:
+        """What was read so far no longer counts against the cap on bodies."""
+        self._runtime.body_bytes -= self._held - self._unread
+        self._held = self._unread
+
+    def release(self, *, linger: bool = False) -> None:
+        self._is_released = True
+        self._runtime.body_bytes -= self._held
+        self._unread = self._held = 0
+        self._chunks.clear()
+        if self._is_paused and not self._failure:
+            self._is_paused = False
+            self.transport.resume_reading()
+        if self.is_complete:
+            self._retire()
+        elif linger and not self._failure:
+            self._alarm.set(LINGER)
+        else:
+            self.transport.abort()
+
+    def _retire(self) -> None:
+        # An early refusal can leave part of the request unsent.
+        if self._may_reuse and not self._failure and not self.transport.get_write_buffer_size():
+            self._alarm.set(self._runtime.limits.idle_connection)
+            self._on_idle(self)
+        else:
+            self.transport.abort()
+
+    def _fail(self, failure: Failure) -> None:
+        self._failure = self._failure or failure
+        self.transport.abort()
+        self._wake()
+
+    def _expire(self) -> None:
+        self._fail(calls.timed_out(self._timeout))
+
+    def _wake(self) -> None:
+        if self._waiter is not None and not self._waiter.done():
+            self._waiter.set_result(None)
+
+    def detach(self) -> None:
+        self._alarm.clear()
+        self._parser = None  # it refers back to this object
+        self._on_lost(self)
+
+    # asyncio's callbacks
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        if self._failure or self._parser is None:
+            return
+        try:
+            self._parser.feed_data(data)
+        except (HttpParserError, HttpParserUpgrade):
+            self._fail(calls.bad_reply("it is not well-formed HTTP"))
+        if not self.status:
+            self._head_size += len(data)
+            if self._head_size > MAX_HEAD:
+                self._fail(calls.bad_reply("its headers are too long"))
+        elif not self._is_released:
+            self._wake()
+            if self._unread > READ_AHEAD and not (self.is_complete or self._is_paused or self._failure):
+                self._is_paused = True
+                self.transport.pause_reading()
+
+    def connection_lost(self, error: Exception | None) -> None:
+        is_framed = b"content-length" in self.headers or b"transfer-encoding" in self.headers
+        if self.status and not (is_framed or error or self._failure):
+            self.is_complete = True
+        self._failure = self._failure or calls.disconnected()
+        self.detach()
+        self._wake()
+
+    # httptools' callbacks
+
+    def on_message_begin(self) -> None:
+        if self.is_complete:
+            raise ValueError("a reply to no request, such as a 408 on an idle connection")
+        self.headers = {}
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if not self.status:  # not a trailer
+            name = name.lower()
+            self.headers[name] = self.headers[name] + b", " + value if name in self.headers else value
+
+    def on_headers_complete(self) -> None:
+        status = cast(HttpResponseParser, self._parser).get_status_code()
+        if status >= 200:
+            self.status = status
+            is_packed = self.headers.get(b"content-encoding", b"identity") != b"identity"
+            self._inflater = zlib.decompressobj(zlib.MAX_WBITS | 32) if is_packed else None
+
+    def on_body(self, chunk: bytes) -> None:
+        if self._is_released or self._failure:
+            return
+        runtime = self._runtime
+        if self._inflater and not (chunk := self._inflate(self._inflater, chunk)):
+            return
+        size = len(chunk)
+        self._chunks.append(chunk)
+        self._unread += size
+        self._held += size
+        runtime.body_bytes += size
+        if self._held > READ_AHEAD and runtime.body_bytes > runtime.limits.bodies_in_flight:
+            full = too_many_bytes()
+            self._fail(Failure(Kind.OVERLOADED, full.message, full.hint, sent=True))
+
+    def _inflate(self, inflater: "zlib._Decompress", chunk: bytes) -> bytes:
+        limit = self._runtime.limits.reply_body
+        try:
+            chunk = inflater.decompress(chunk, max(1, limit - self._unread))
+        except zlib.error:
+            self._fail(calls.bad_reply("its Content-Encoding is neither gzip nor deflate"))
+            return b""
+        if inflater.unconsumed_tail:
+            self._fail(calls.reply_too_large(limit))
+            return b""
+        return chunk
+
+    def on_message_complete(self) -> None:
+        if self.status and not self._failure:
+            self.is_complete = True
+            self._may_reuse = cast(HttpResponseParser, self._parser).should_keep_alive()
+            if self._is_released:
+                self._retire()

@@ -1,0 +1,46 @@
+"""The headers that say to an upstream who is asking."""
+
+from yarl import URL
+
+from mcp_switchyard import headers
+from mcp_switchyard.config.settings import UpstreamSettings
+from mcp_switchyard.protocol.context import Caller, Context, digest
+from mcp_switchyard.protocol.errors import Failure, Kind
+from mcp_switchyard.routing.conditions import claim_values
+from mcp_switchyard.upstream.calls import Credentials
+from mcp_switchyard.upstream.http import USER_AGENT, basic
+
+
+class CredentialSource:
+    def __init__(self, settings: UpstreamSettings) -> None:
+        static = {"user-agent": ("User-Agent", USER_AGENT)}
+        if settings.url and (url := URL(settings.url[0])).user:
+            static["authorization"] = "Authorization", basic(url.user, url.password)
+        static |= {name.lower(): (name, value) for name, value in settings.headers.items()}
+        self.own = Credentials("".join(f"{name}: {value}\r\n" for name, value in static.values()))
+        self._forwarded = settings.forward_headers
+        self._identity = settings.identity_headers
+        self._is_exchanged = settings.oauth is not None and settings.oauth.grant == "token_exchange"
+        self.is_personal = bool(self._forwarded or self._identity or self._is_exchanged)
+
+    def of(self, context: Context) -> Credentials:
+        if not self.is_personal:
+            return self.own
+        caller, lines = context.caller, ""
+        for name in self._forwarded:
+            if caller and not caller.token and name.lower() == "authorization":
+                continue  # an API key of the gateway's
+            values = context.headers.getall(name, ())
+            if len(values) > 1:  # a rule could match one while the upstream reads the other
+                raise Failure(Kind.INVALID_REQUEST, f"The header {name} is repeated", "Send it once.")
+            lines += f"{name}: {values[0]}\r\n" if values else ""
+        if caller:
+            lines += "".join(_identity_line(name, claim, caller) for name, claim in self._identity.items())
+        subject = caller.id if caller and self._is_exchanged else None
+        return Credentials(self.own.lines + lines, digest(lines, subject)) if lines or subject else self.own
+
+
+def _identity_line(name: str, claim: str, caller: Caller) -> str:
+    values = claim_values(caller, claim) or ([caller.name] if claim == "sub" else [])
+    value = headers.encode(",".join(values)) if values else None
+    return "" if value is None else f"{name}: {value}\r\n"

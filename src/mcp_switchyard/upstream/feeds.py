@@ -1,0 +1,158 @@
+"""Subscriptions to an upstream. One serves all the listeners that may share it."""
+
+import asyncio
+import contextlib
+import math
+from collections.abc import Awaitable, Callable
+from time import monotonic
+
+from msgspec import Struct
+
+from mcp_switchyard.protocol import json, methods
+from mcp_switchyard.protocol.context import Context
+from mcp_switchyard.protocol.errors import METHOD_NOT_FOUND, Failure
+from mcp_switchyard.protocol.messages import Message
+from mcp_switchyard.upstream import calls
+from mcp_switchyard.upstream.calls import Call
+from mcp_switchyard.upstream.runtime import Runtime
+from mcp_switchyard.upstream.timing import backoff
+
+UNSUPPORTED_PAUSE = 300.0
+
+
+class Member(Struct, eq=False):
+    context: Context
+    deliver: Callable[[Message], None]
+    uris: frozenset[str] = frozenset()
+    task_ids: frozenset[str] = frozenset()
+
+
+class Feed:
+    """Asks for all that its members want. When that grows, a new stream opens before the old one closes."""
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        send: Callable[[Call], Awaitable[Message]],
+        announce: Callable[[str], None] | None,
+        replica: str | None,
+    ) -> None:
+        self.members: dict[Member, None] = {}
+        self.agreed: frozenset[str] | None = None  # the URIs and task ids that the upstream acknowledged
+        self._runtime = runtime
+        self._send = send
+        self._announce = announce
+        self._replica = replica
+        self._by_subject: dict[str, set[Member]] = {}
+        self._asked: frozenset[str] | None = None
+        self._changed = asyncio.Event()
+        self._settled = asyncio.Event()
+        self._patience_ends = 0.0
+        self._task = runtime.tasks.spawn(self._run())
+
+    def join(self, member: Member) -> None:
+        self.members[member] = None
+        subjects = member.uris | member.task_ids
+        for subject in subjects:
+            self._by_subject.setdefault(subject, set()).add(member)
+        if self._asked is None or not subjects <= self._asked:
+            if self._settled.is_set() or not self._patience_ends:
+                self._patience_ends = monotonic() + self._runtime.limits.list
+            self._settled.clear()
+            self._changed.set()
+
+    def leave(self, member: Member) -> None:
+        del self.members[member]
+        for subject in member.uris | member.task_ids:
+            self._by_subject[subject].discard(member)
+            if not self._by_subject[subject]:
+                del self._by_subject[subject]
+                self._changed.set()
+        if not self.members:
+            self._task.cancel()
+
+    async def settled(self, most: float = math.inf) -> None:
+        """Until the upstream has acknowledged what the members want, or failed to."""
+        if not self._settled.is_set() and (left := min(most, self._patience_ends - monotonic())) > 0:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._settled.wait(), left)
+
+    def reconnect(self) -> None:
+        if self.agreed is None:
+            self._changed.set()
+
+    def close(self) -> None:
+        self._task.cancel()
+
+    async def _run(self) -> None:
+        delays, has_gap = backoff(0.25, 30), False
+        streams: list[asyncio.Task[Message]] = []
+        try:
+            while True:
+                self._changed.clear()
+                began, acknowledged = monotonic(), asyncio.Event()
+                streams.append(stream := self._runtime.tasks.spawn(self._listen(acknowledged)))
+                await _either(stream, acknowledged, self._runtime.limits.start)
+                while len(streams) > 1:
+                    streams.pop(0).cancel()
+                if not self._changed.is_set():
+                    self._settled.set()
+                if acknowledged.is_set():
+                    for changed in methods.KINDS_CHANGED if has_gap and self._announce else ():
+                        self._announce(changed)  # type: ignore[misc]
+                    has_gap = False
+                    await _either(stream, self._changed, None)
+                    if not stream.done():
+                        continue
+                self.agreed, has_gap = None, True
+                if monotonic() - began > 10:
+                    delays = backoff(0.25, 30)
+                is_refused = stream.done() and not stream.exception() and stream.result().error_code == METHOD_NOT_FOUND
+                stream.cancel()
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(self._changed.wait(), UNSUPPORTED_PAUSE if is_refused else next(delays))
+        finally:
+            self._settled.set()
+            for stream in streams:
+                stream.cancel()
+
+    async def _listen(self, acknowledged: asyncio.Event) -> Message:
+        async def hear(message: Message) -> None:
+            if message.method == methods.ACKNOWLEDGED:
+                agreed = json.members(message.params.get("notifications"))
+                lists = (json.items(agreed.get(key)) or [] for key in ("resourceSubscriptions", "taskIds"))
+                self.agreed = frozenset(json.text(item) or "" for items in lists for item in items)
+                acknowledged.set()
+            else:
+                self._hear(message)
+
+        if not self.members:
+            raise Failure(calls.Kind.INTERNAL, "The feed has no members", "")
+        self._asked = frozenset(self._by_subject)
+        wanted: dict[str, object] = {kind.topic: True for kind in methods.ListKind if self._announce}
+        if self._by_subject:
+            wanted["resourceSubscriptions" if self._announce else "taskIds"] = sorted(self._by_subject)
+        newest = next(reversed(self.members)).context  # its token is the least likely to have expired
+        context = Context(newest.headers, hear, caller=newest.caller, capabilities=newest.capabilities)
+        context.owner, context.session = newest.owner, newest.session
+        request = calls.own_request(methods.LISTEN, {"notifications": wanted}, context.capabilities)
+        return await self._send(Call(request, context, math.inf, replica=self._replica, is_own=True))
+
+    def _hear(self, message: Message) -> None:
+        if message.method in methods.KINDS_CHANGED and self._announce:
+            self._announce(message.method)
+        elif message.method in (methods.RESOURCE_UPDATED, methods.TASK_UPDATED):
+            subject = json.text(message.params.get("uri", message.params.get("taskId"))) or ""
+            members = self._by_subject.get(subject)
+            if members is None and message.method == methods.RESOURCE_UPDATED:  # a part of what was subscribed to
+                members = {each for each in self.members if subject.startswith(tuple(each.uris))}
+            for member in members or ():
+                member.deliver(message)
+
+
+async def _either(task: asyncio.Task[Message], event: asyncio.Event, timeout: float | None) -> None:
+    waiting = asyncio.ensure_future(event.wait())
+    try:
+        await asyncio.wait([task, waiting], timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        waiting.cancel()

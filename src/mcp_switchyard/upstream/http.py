@@ -1,0 +1,214 @@
+"""HTTP to one address of an upstream: dialling, proxies, the pool of connections, redirects."""
+
+import asyncio
+import errno
+import os
+import ssl
+from base64 import b64encode
+from functools import cache
+from pathlib import Path
+
+from aiohttp.helpers import get_env_proxy_for_url
+from yarl import URL
+
+from mcp_switchyard import __version__
+from mcp_switchyard.config.addresses import is_loopback, redact
+from mcp_switchyard.config.settings import UpstreamTls
+from mcp_switchyard.protocol.errors import Failure, Kind
+from mcp_switchyard.upstream import calls
+from mcp_switchyard.upstream.connection import Connection
+from mcp_switchyard.upstream.runtime import Runtime
+
+MAX_REDIRECTS = 3
+MAX_DOCUMENT = 2**20
+USER_AGENT = f"mcp-switchyard/{__version__}"
+
+_system_trust = cache(ssl.create_default_context)
+
+
+def tls_context(settings: UpstreamTls | None) -> ssl.SSLContext:
+    if settings is None:
+        return _system_trust()
+    context = ssl.create_default_context(cafile=settings.ca)
+    if settings.cert:
+        context.load_cert_chain(settings.cert, settings.key, password="")
+    return context
+
+
+def basic(user: str, password: str | None) -> str:
+    return "Basic " + b64encode(f"{user}:{password or ''}".encode()).decode()
+
+
+def find_proxy(url: URL) -> tuple[URL, str] | None:
+    """The proxy that the environment names for `url`, and the header that logs in to it."""
+    if url.scheme == "http" and is_loopback(url.host or ""):
+        return None  # a sidecar's plain traffic, tokens and all, must not leave the machine
+    try:
+        proxy, login = get_env_proxy_for_url(url)
+    except LookupError:
+        return None
+    return proxy, f"Proxy-Authorization: {basic(login.login, login.password)}\r\n" if login else ""
+
+
+class Pool:
+    def __init__(self, runtime: Runtime, url: URL, tls: ssl.SSLContext | None, socket: Path | None) -> None:
+        self.url = url
+        self.address: str | None = None  # dialled in place of the URL's host
+        self.proxy = None if socket else find_proxy(url)
+        self.connections: set[Connection] = set()
+        self._runtime = runtime
+        self._tls = tls if url.scheme == "https" else None
+        self._socket = socket
+        self._idle: dict[Connection, None] = {}
+        self._start = self._start_of(url)
+
+    def _start_of(self, url: URL) -> str:
+        """The request line after its method, and the headers that every request has."""
+        target, login = url.raw_path_qs, ""
+        if self.proxy and not self._tls:
+            target, login = redact(url) + target, self.proxy[1]
+        return f" {target} HTTP/1.1\r\nHost: {url.host_port_subcomponent}\r\nAccept-Encoding: identity\r\n{login}"
+
+    async def request(
+        self, method: str, headers: str, body: bytes, timeout: float, url: URL | None = None
+    ) -> Connection:
+        """The connection, once the reply's headers have come. The caller must release it."""
+        for _ in range(MAX_REDIRECTS + 1):
+            start = self._start if url is None else self._start_of(url)
+            head = f"{method}{start}{headers}Content-Length: {len(body)}\r\n\r\n"
+            connection = self._take() or await self._open()
+            try:
+                await connection.exchange(head.encode("utf-8", "surrogateescape"), body, timeout)
+            except BaseException:
+                connection.release()
+                raise
+            if not 300 < connection.status < 400:
+                return connection
+            status, location = connection.status, connection.headers.get(b"location", b"")
+            connection.release(linger=True)
+            if status not in (307, 308):
+                raise _misdirected(f"it redirects with HTTP {status}, which would drop the body")
+            moved = self.same_origin(location.decode(errors="replace"), url)
+            if url is not None:
+                url = moved
+            else:
+                self.url, self._start = moved, self._start_of(moved)
+        raise _misdirected("it redirects in a loop")
+
+    def same_origin(self, reference: str, base: URL | None = None) -> URL:
+        try:
+            url = (base or self.url).join(URL(reference))
+            if (url.scheme, url.host, url.port) == (self.url.scheme, self.url.host, self.url.port):
+                return url
+            raise _misdirected(f"it points to another origin, {redact(url)}, where nothing was sent")
+        except ValueError:
+            raise _misdirected("it points to something that is not a URL") from None
+
+    def _take(self) -> Connection | None:
+        while self._idle:
+            connection, _ = self._idle.popitem()  # the newest, so that spare ones expire
+            if not connection.transport.is_closing():
+                return connection
+        return None
+
+    async def _open(self) -> Connection:
+        seconds = self._runtime.limits.connect
+        try:
+            async with asyncio.timeout(seconds):
+                connection = await self._dial()
+        except TimeoutError:
+            raise calls.unavailable(f"no connection within {seconds:g} s") from None
+        except OSError as error:
+            raise os_failure(error) from None
+        if connection.transport.is_closing():
+            raise calls.unavailable("it closed the connection at once")
+        self.connections.add(connection)
+        return connection
+
+    async def _dial(self) -> Connection:
+        loop = asyncio.get_running_loop()
+        host, port = self.url.raw_host or "", self.url.port or 0
+        name = host if self._tls else None
+        if self._socket:
+            path = str(self._socket)
+            return (await loop.create_unix_connection(self._new, path, ssl=self._tls, server_hostname=name))[1]
+        if not self.proxy:
+            host = self.address or host
+            return (await loop.create_connection(self._new, host, port, ssl=self._tls, server_hostname=name))[1]
+
+        proxy, login = self.proxy
+        transport, tunnel = await loop.create_connection(self._new, proxy.raw_host or "", proxy.port or 0)
+        if not self._tls:
+            return tunnel
+        try:
+            target = f"{self.url.host_subcomponent}:{port}"
+            head = f"CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{login}\r\n"
+            await tunnel.exchange(head.encode(), b"", float("inf"))
+            if tunnel.status != 200:
+                raise OSError(f"its proxy answered HTTP {tunnel.status}")
+            connection = self._new()
+            secured = await loop.start_tls(transport, connection, self._tls, server_hostname=name)
+            connection.connection_made(secured or transport)
+        except BaseException as error:
+            tunnel.release()
+            if isinstance(error, Failure):
+                raise OSError("its proxy did not open a tunnel") from None
+            raise
+        tunnel.detach()
+        return connection
+
+    def _new(self) -> Connection:
+        return Connection(self._runtime, self._idle.setdefault, self._forget)
+
+    def _forget(self, connection: Connection) -> None:
+        self.connections.discard(connection)
+        self._idle.pop(connection, None)
+
+    def close(self) -> None:
+        for connection in list(self.connections):
+            connection.transport.abort()
+
+
+def os_failure(error: OSError) -> Failure:
+    """Says what went wrong without the addresses and paths that the error's own text has."""
+    if error.errno in (errno.EMFILE, errno.ENFILE) and not isinstance(error, ssl.SSLError):
+        return Failure(Kind.OVERLOADED, "The gateway is out of file descriptors", "Raise its `ulimit -n`.")
+    if isinstance(error, ssl.SSLError):
+        cause = f"TLS failed ({getattr(error, 'verify_message', None) or error.reason})"
+    elif error.errno and error.errno > 0:
+        cause = os.strerror(error.errno).lower()
+    else:
+        cause = error.strerror or str(error) or "the connection was reset"
+    return calls.unavailable(cause)
+
+
+def _misdirected(cause: str) -> Failure:
+    hint = "Set the upstream's `url` to where it really is."
+    return Failure(Kind.UPSTREAM_REFUSED, f"The upstream cannot be followed: {cause}", hint)
+
+
+async def read_all(connection: Connection) -> bytes:
+    """The body of a reply that should be small."""
+    body = b""
+    try:
+        while chunk := await connection.read():
+            body += chunk
+            if len(body) > MAX_DOCUMENT:
+                raise calls.bad_reply("it is too large")
+    finally:
+        connection.release()
+    return body
+
+
+async def fetch(runtime: Runtime, url: URL, headers: str = "", body: bytes = b"") -> tuple[int, bytes]:
+    """One request to an authorization server."""
+    pool = Pool(runtime, url, _system_trust() if url.scheme == "https" else None, None)
+    headers += f"Accept: application/json\r\nUser-Agent: {USER_AGENT}\r\n"
+    try:
+        connection = await pool.request("POST" if body else "GET", headers, body, runtime.limits.connect)
+        return connection.status, await read_all(connection)
+    except Failure as failure:
+        message = f"The authorization server at {redact(url)} failed: {failure.message.partition(': ')[2]}"
+        raise Failure(Kind.ISSUER_UNAVAILABLE, message, "Try again shortly.") from None
+    finally:
+        pool.close()

@@ -1,0 +1,91 @@
+"""Passes a request to the gateway process that holds its call, and the replies back, through `state`."""
+
+import asyncio
+import secrets
+from collections.abc import Awaitable, Callable
+from typing import Literal
+
+import msgspec
+
+from mcp_switchyard.protocol import messages
+from mcp_switchyard.protocol.context import Context
+from mcp_switchyard.protocol.errors import Failure
+from mcp_switchyard.protocol.messages import Message
+from mcp_switchyard.upstream import calls
+from mcp_switchyard.upstream.calls import Call
+from mcp_switchyard.upstream.runtime import Runtime
+
+CHECK_EVERY = 2.0  # whether the other process is still there
+
+
+class Envelope(msgspec.Struct):
+    kind: Literal["request", "reply", "cancel", "check"]
+    sender: str
+    ticket: str
+    message: bytes = b""
+    owner: str | None = None
+
+
+class Peers:
+    def __init__(self, runtime: Runtime, serve: Callable[[Message, Context], Awaitable[Message]]) -> None:
+        self._runtime = runtime
+        self._serve = serve
+        self._asked: dict[str, asyncio.Queue[Message]] = {}
+        self._serving: dict[str, asyncio.Task[None]] = {}
+        runtime.state.subscribe(f"rounds:{runtime.process_id}", self._receive)
+
+    async def send(self, process: str, call: Call) -> Message | None:
+        """None if that process cannot be reached."""
+        ticket, me = secrets.token_hex(8), self._runtime.process_id
+        inbox = self._asked[ticket] = asyncio.Queue()
+        request = Envelope("request", me, ticket, messages.encode(call.request), call.context.owner)
+        try:
+            if not await self._publish(process, request):
+                return None
+            async with asyncio.timeout(call.timeout):
+                while True:
+                    try:
+                        message = await asyncio.wait_for(inbox.get(), CHECK_EVERY)
+                    except TimeoutError:
+                        if not await self._publish(process, Envelope("check", me, ticket)):
+                            return None
+                        continue
+                    if not message.method:
+                        return message
+                    await call.context.emit(message)
+        except (asyncio.CancelledError, TimeoutError) as error:
+            self._runtime.tasks.spawn(self._publish(process, Envelope("cancel", me, ticket)))
+            if isinstance(error, TimeoutError):
+                raise calls.timed_out(call.timeout) from None
+            raise
+        finally:
+            del self._asked[ticket]
+
+    async def _publish(self, process: str, envelope: Envelope) -> bool:
+        return await self._runtime.state.publish(f"rounds:{process}", msgspec.msgpack.encode(envelope))
+
+    def _receive(self, payload: bytes) -> None:
+        envelope = msgspec.msgpack.decode(payload, type=Envelope)
+        ticket = envelope.ticket
+        if envelope.kind == "request":
+            self._serving[ticket] = self._runtime.tasks.spawn(self._answer(envelope))
+            self._serving[ticket].add_done_callback(lambda _: self._serving.pop(ticket))
+        elif envelope.kind == "reply" and ticket in self._asked:
+            self._asked[ticket].put_nowait(messages.decode(envelope.message))
+        elif envelope.kind == "cancel" and ticket in self._serving:
+            self._serving[ticket].cancel()
+
+    async def _answer(self, envelope: Envelope) -> None:
+        async def emit(message: Message) -> None:
+            reply = Envelope("reply", self._runtime.process_id, envelope.ticket, messages.encode(message))
+            await self._publish(envelope.sender, reply)
+
+        request = messages.decode(envelope.message)
+        try:
+            await emit(await self._serve(request, Context(emit=emit, owner=envelope.owner)))
+        except Failure as failure:
+            await emit(messages.error_response(request.id, failure))
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._serving)

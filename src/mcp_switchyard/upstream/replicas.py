@@ -1,0 +1,130 @@
+"""The replicas of one upstream: finding them, watching them, and choosing one."""
+
+import asyncio
+import contextlib
+import math
+import socket
+from collections.abc import Awaitable, Callable, Collection
+from ipaddress import ip_address
+from time import monotonic
+
+from yarl import URL
+
+from mcp_switchyard.protocol.errors import Failure
+from mcp_switchyard.routing.rules import pick
+from mcp_switchyard.upstream import calls
+from mcp_switchyard.upstream.calls import Call
+from mcp_switchyard.upstream.http import tls_context
+from mcp_switchyard.upstream.replica import Replica
+from mcp_switchyard.upstream.site import Site
+
+RESOLVE_EVERY = 5.0
+TICK = 0.25
+
+
+async def resolve(url: URL) -> list[str]:
+    """The host's addresses in its preferred family. Those of a public host are not replicas: they rotate."""
+    found = await asyncio.get_running_loop().getaddrinfo(url.raw_host, url.port, type=socket.SOCK_STREAM)
+    addresses = sorted({str(address[0]) for family, *_, address in found if family == found[0][0]})
+    return [] if any(ip_address(address).is_global for address in addresses) else addresses
+
+
+class Replicas:
+    def __init__(self, site: Site, on_health: Callable[[], None]) -> None:
+        self._site = site
+        self._on_health = on_health
+        self._urls = [URL(url) for url in site.settings.url]
+        self._tls = tls_context(site.settings.tls) if any(url.scheme == "https" for url in self._urls) else None
+        self._leaving: list[Replica] = []
+        self._turn = 0
+        self.all = [self._new(url, None) for url in self._urls or [None]]
+
+    def _new(self, url: URL | None, address: str | None) -> Replica:
+        replica = Replica(self._site, url, address, self._tls, self._on_health)
+        if replica.pool:
+            replica.pool.address = address
+        return replica
+
+    def choose(self, call: Call, tried: Collection[Replica]) -> Replica:
+        candidates = self.all
+        if call.replica is not None:
+            candidates = self._pinned(call.replica)
+        if len(candidates) == 1 and candidates[0].health.is_up and not tried:
+            return candidates[0]
+        now = monotonic()
+        untried = [replica for replica in candidates if replica not in tried] or candidates
+        usable = [replica for replica in untried if replica.health.is_up is not False]
+        if not usable:
+            for replica in untried:
+                if replica.health.may_try(now):
+                    return replica
+            raise calls.unavailable("it is down" if untried else "the replica that began this exchange is gone")
+        for replica in usable:
+            if replica.link is replica.legacy and replica.legacy.holds(call):
+                return replica
+        usable = [replica for replica in usable if replica.health.ejected_until < now] or usable
+        if call.context.owner and usable[0].link is usable[0].legacy:
+            # Every gateway process then picks the same replica for this owner's session.
+            by_id = {replica.id: replica for replica in usable}
+            return by_id[pick(dict.fromkeys(by_id, 1), call.context.owner)]
+        self._turn = (self._turn + 1) % len(usable)
+        return min(usable[self._turn :] + usable[: self._turn], key=lambda replica: replica.in_flight)
+
+    def _pinned(self, id: str) -> list[Replica]:
+        exact = [replica for replica in (*self.all, *self._leaving) if replica.id == id]
+        same_url = [replica for replica in self.all if replica.id[:8] == id[:8]]
+        return exact or (same_url if len(same_url) == 1 else [])
+
+    async def maintain(self, probe: Callable[[Replica], Awaitable[None]]) -> None:
+        tasks, resolved_at = self._site.runtime.tasks, -math.inf
+        jobs: dict[object, asyncio.Task[None]] = {}
+
+        async def run(replica: Replica) -> None:
+            await probe(replica)
+
+        try:
+            while True:
+                now = monotonic()
+                jobs = {subject: job for subject, job in jobs.items() if not job.done()}
+                if now - resolved_at > RESOLVE_EVERY:
+                    resolved_at = now
+                    for url in filter(self._may_have_replicas, self._urls):
+                        jobs[url] = jobs.get(url) or tasks.spawn(self._resolve(url))
+                for replica in self.all:
+                    if replica.health.probe_at <= now and replica not in jobs:
+                        jobs[replica] = tasks.spawn(run(replica))
+                for replica in [each for each in self._leaving if not each.in_flight]:
+                    self._leaving.remove(replica)
+                    await replica.close()
+                self._site.sessions.end_idle()
+                await asyncio.sleep(TICK if self._site.sessions.all or not self.all[0].health.is_up else 1)
+        finally:
+            for job in jobs.values():
+                job.cancel()
+
+    def _may_have_replicas(self, url: URL) -> bool:
+        with contextlib.suppress(ValueError):
+            return not ip_address(url.host or "")
+        pool = next(replica.pool for replica in self.all if replica.url == url)
+        return url.host != "localhost" and not self._site.settings.socket and not (pool and pool.proxy)
+
+    async def _resolve(self, url: URL) -> None:
+        try:
+            found = await resolve(url)
+        except (OSError, Failure):
+            return  # the last addresses are the best guess
+        addresses: list[str | None] = list(found) if len(found) > 1 else [None]
+        current = {replica.address: replica for replica in self.all if replica.url == url}
+        if None in addresses and len(current) > 1 and found and found[0] in current:
+            addresses = [found[0]]  # the survivor keeps its sessions
+        elif len(current) == 1 and found and found == list(current):
+            return
+        self._leaving += [replica for address, replica in current.items() if address not in addresses]
+        kept = [current.get(address) or self._new(url, address) for address in addresses]
+        self.all = [replica for replica in self.all if replica.url != url] + kept
+        self._on_health()
+
+    async def close(self) -> None:
+        await self._site.sessions.close()
+        for replica in (*self.all, *self._leaving):
+            await replica.close()

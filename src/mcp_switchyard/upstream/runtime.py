@@ -1,0 +1,29 @@
+"""What all the upstreams of one gateway process share. It outlasts reloads."""
+
+import secrets
+from typing import TYPE_CHECKING
+
+from mcp_switchyard.config.settings import Limits
+from mcp_switchyard.protocol.errors import Failure, Kind
+from mcp_switchyard.state.base import State
+from mcp_switchyard.telemetry.metrics import Metrics
+from mcp_switchyard.upstream.timing import Tasks
+
+if TYPE_CHECKING:
+    from mcp_switchyard.telemetry.traces import Tracing
+
+
+class Runtime:
+    def __init__(self, limits: Limits, state: State, metrics: Metrics) -> None:
+        self.limits = limits
+        self.state = state
+        self.metrics = metrics
+        self.tracing: Tracing | None = None
+        self.tasks = Tasks()
+        self.process_id = secrets.token_hex(6)
+        self.body_bytes = 0  # held now, of requests and of replies
+
+
+def too_many_bytes() -> Failure:
+    message = "The gateway holds as many bytes of requests and replies as it may"
+    return Failure(Kind.OVERLOADED, message, "Try again shortly, or raise limits.bodies_in_flight.")

@@ -1,0 +1,188 @@
+"""An upstream that is a child process, with a message on each line of its standard input and output."""
+
+import asyncio
+import contextlib
+import os
+import shutil
+import signal
+from typing import cast
+
+from msgspec import UNSET
+
+from mcp_switchyard.config.settings import UpstreamSettings
+from mcp_switchyard.protocol import messages
+from mcp_switchyard.protocol.errors import Failure, Kind
+from mcp_switchyard.protocol.messages import Message
+from mcp_switchyard.telemetry import log
+from mcp_switchyard.upstream import calls
+from mcp_switchyard.upstream.calls import Call
+from mcp_switchyard.upstream.channel import Channel
+from mcp_switchyard.upstream.http import os_failure
+from mcp_switchyard.upstream.runtime import Runtime
+
+INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "SHELL", "TERM", "LANG", "LC_ALL", "TZ", "TMPDIR")
+GRACE = 1.0  # after the end of input, and again after SIGTERM
+MAX_LOG_LINE = 4096
+
+
+def environment(settings: UpstreamSettings) -> dict[str, str]:
+    return {name: os.environ[name] for name in INHERITED if name in os.environ} | settings.env
+
+
+def is_installed(settings: UpstreamSettings) -> bool:
+    program = settings.command[0]
+    if "/" in program and settings.cwd:
+        program = str(settings.cwd / program)
+    return shutil.which(program, path=environment(settings).get("PATH")) is not None
+
+
+class Process(Channel, asyncio.SubprocessProtocol):
+    _transport: asyncio.SubprocessTransport
+
+    def __init__(self, runtime: Runtime, name: str, settings: UpstreamSettings) -> None:
+        super().__init__(runtime)
+        self._name = name
+        self._secrets = [value for value in settings.env.values() if len(value) >= 8]
+        self._line = bytearray()
+        self._error_line = b""
+        self._exited = asyncio.Event()
+        self._ending: asyncio.Task[None] | None = None
+
+    @classmethod
+    async def start(cls, runtime: Runtime, name: str, settings: UpstreamSettings) -> "Process":
+        try:
+            _, process = await asyncio.get_running_loop().subprocess_exec(
+                lambda: cls(runtime, name, settings),
+                *settings.command,
+                env=environment(settings),
+                cwd=settings.cwd,
+                start_new_session=True,
+            )
+        except FileNotFoundError:
+            raise calls.unavailable("its command or its `cwd` was not found") from None
+        except OSError as error:
+            raise os_failure(error) from None
+        return process
+
+    async def post(self, message: Message, call: Call) -> None:
+        if not self.is_open or self._stdin.is_closing():
+            raise calls.unavailable("its process has ended")
+        if self._stdin.get_write_buffer_size() > self.runtime.limits.request_body:
+            raise Failure(Kind.OVERLOADED, "The upstream's process is not reading its input", "Try again later.")
+        self._stdin.write(messages.encode_line(message) + b"\n")
+
+    async def close(self) -> None:
+        await asyncio.shield(self._end(calls.disconnected("its process was stopped")))
+
+    def _end(self, failure: Failure) -> asyncio.Task[None]:
+        if self._ending is None:
+            self._ending = self.runtime.tasks.spawn(self._end_group())
+            self.lost(failure)
+        return self._ending
+
+    async def _end_group(self) -> None:
+        """The command may be a wrapper, so its whole process group is ended."""
+        try:
+            self._stdin.close()
+            await self._wait_for_exit()
+            if self._signal(signal.SIGTERM):
+                for _ in range(20):
+                    await asyncio.sleep(GRACE / 20)
+                    if not self._signal(0):
+                        break
+        finally:
+            self._signal(signal.SIGKILL)
+            await self._wait_for_exit()
+            self._transport.close()
+
+    async def _wait_for_exit(self) -> None:
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._exited.wait(), GRACE)
+
+    def _signal(self, number: int) -> bool:
+        try:
+            os.killpg(self._pid, number)
+        except (ProcessLookupError, PermissionError):
+            return False
+        return True
+
+    def _log(self, stream: str, line: bytes) -> None:
+        text = line.decode(errors="replace").rstrip()
+        for secret in self._secrets:
+            text = text.replace(secret, "…")
+        if text:
+            log.info("upstream output", upstream=self._name, stream=stream, line=text[:MAX_LOG_LINE])
+
+    # asyncio's callbacks
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.SubprocessTransport, transport)
+        self._stdin = cast(asyncio.WriteTransport, self._transport.get_pipe_transport(0))
+        self._pid = self._transport.get_pid()
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        *lines, rest = data.split(b"\n")
+        if fd == 2:
+            for line in lines:
+                self._log("stderr", self._error_line + line)
+                self._error_line = b""
+            self._error_line = (self._error_line + rest)[: 2 * MAX_LOG_LINE]
+            return
+        if lines and self._line:
+            lines[0], self._line = bytes(self._line + lines[0]), bytearray()
+        for line in lines:
+            if not self.receive_line(line):
+                self._log("stdout", line[: 2 * MAX_LOG_LINE] if b'"jsonrpc"' not in line else b"(broken JSON)")
+        self._line += rest
+        if len(self._line) > self.runtime.limits.reply_body:
+            self._line.clear()
+            self._end(calls.reply_too_large(self.runtime.limits.reply_body))
+
+    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
+        if fd == 2:
+            self._log("stderr", self._error_line)
+        elif fd == 1:
+            self._end(calls.disconnected("its process ended"))
+
+    def process_exited(self) -> None:
+        self._exited.set()
+        if status := self._transport.get_returncode():
+            log.info("upstream process exited", upstream=self._name, status=status)
+        if self._ending is None:  # its last output may still be in the pipe, which a grandchild may hold open
+            asyncio.get_running_loop().call_later(0.1, self._end, calls.disconnected("its process ended"))
+
+
+class ModernProcess:
+    """A modern server keeps no state between requests, so one process serves everyone."""
+
+    def __init__(self, runtime: Runtime, name: str, settings: UpstreamSettings) -> None:
+        self.process: Process | None = None
+        self._start = lambda: Process.start(runtime, name, settings)
+        self._starting = asyncio.Lock()
+
+    async def running(self) -> Process:
+        async with self._starting:
+            if not (self.process and self.process.is_open):
+                self.process = await self._start()
+            return self.process
+
+    async def hand_over(self) -> Process:
+        """A process for a legacy session: the one that was asked for its era, if that is still there."""
+        process, self.process = self.process, None
+        return process if process and process.is_open else await self._start()
+
+    async def send(self, call: Call) -> Message:
+        process = self.process if self.process and self.process.is_open else await self.running()
+        if call.request.id is UNSET:
+            await process.post(call.request, call)
+            return messages.response(None)
+
+        async def hear(message: Message) -> None:
+            if message.id is UNSET:
+                await call.context.emit(message)
+
+        return await process.request(call.request, call, hear)
+
+    async def close(self) -> None:
+        if self.process:
+            await self.process.close()

@@ -1,0 +1,231 @@
+"""An upstream as the rest of the gateway sees it: modern requests in, messages out."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Iterator
+from functools import partial
+from time import monotonic
+
+import msgspec
+from yarl import URL
+
+from mcp_switchyard.config.settings import UpstreamSettings
+from mcp_switchyard.protocol import methods
+from mcp_switchyard.protocol.context import NO_CAPABILITIES, Context, discard
+from mcp_switchyard.protocol.errors import Failure, Kind
+from mcp_switchyard.protocol.messages import Message
+from mcp_switchyard.telemetry import log
+from mcp_switchyard.telemetry.outcomes import outcome_of
+from mcp_switchyard.upstream import calls
+from mcp_switchyard.upstream.calls import Call, Credentials
+from mcp_switchyard.upstream.credentials import CredentialSource
+from mcp_switchyard.upstream.feeds import Feed, Member
+from mcp_switchyard.upstream.oauth import Tokens
+from mcp_switchyard.upstream.replica import Replica
+from mcp_switchyard.upstream.replicas import Replicas
+from mcp_switchyard.upstream.replies import Rejected
+from mcp_switchyard.upstream.site import Site
+from mcp_switchyard.upstream.waiting import WaitingCalls
+
+RETRY_SHARE = 0.2  # of all requests, may be read-only ones that are sent again
+RETRY_BURST = 10.0
+WATCH_PATIENCE = 0.5
+
+
+class Change(msgspec.Struct, frozen=True):
+    """Some of an upstream's lists may have changed: for everyone, or for those with these credentials."""
+
+    upstream: "Upstream"
+    notification: str
+    credentials: str = ""
+    owner: str | None = None
+
+    def concerns(self, credentials: str, owner: str | None) -> bool:
+        return self.credentials in ("", credentials) and self.owner in (None, owner)
+
+
+class Upstream:
+    def __init__(
+        self, name: str, settings: UpstreamSettings, waiting: WaitingCalls, on_change: Callable[[Change], None]
+    ) -> None:
+        self.name = name
+        self.settings = settings
+        self.runtime = waiting.runtime
+        self.site = Site(name, settings, waiting, self._announce)
+        self.replicas = Replicas(self.site, self._health_changed)
+        self.credentials = CredentialSource(settings)
+        self.in_flight = 0
+        self.is_up: bool | None = None  # None until it has been tried
+        self._on_change = on_change
+        self._tokens = None
+        if settings.oauth:
+            resource = URL(settings.url[0]).with_query(None).with_user(None)
+            self._tokens = Tokens(self.runtime, settings.oauth, str(resource))
+        self._retries_left = RETRY_BURST
+        self._feeds: dict[object, Feed] = {}
+        self._watching = contextlib.ExitStack()
+        self._watch: Feed | None = None
+        self._maintenance: asyncio.Task[None] | None = None
+
+    def start(self) -> None:
+        self._maintenance = self.runtime.tasks.spawn(self.replicas.maintain(self.probe))
+
+    @property
+    def timeout(self) -> float:
+        return self.settings.timeout or self.runtime.limits.call
+
+    def state_owner(self, context: Context) -> str | None:
+        """The owner, if this upstream keeps a session for each."""
+        if context.owner is not None and self.settings.sessions == "isolated":
+            for replica in self.replicas.all:
+                if replica.link is replica.legacy:
+                    return context.owner
+        return None
+
+    async def send(self, call: Call) -> Message:
+        """Counts and times the request."""
+        cap, context, runtime = self.settings.max_calls, call.context, self.runtime
+        if cap and self.in_flight >= cap and not call.is_own:
+            message = f"The upstream {self.name} already has {cap} calls under way"
+            raise Failure(Kind.OVERLOADED, message, "Try again shortly, or raise its `max_calls`.")
+        span = runtime.tracing.begin_upstream(call.request, context, self.name) if runtime.tracing else None
+        if span:
+            call.mirrored += span.header_lines
+        outcome, began = "cancelled", monotonic()
+        self.in_flight += 1
+        try:
+            reply = await self._deliver(call)
+            outcome = outcome_of(reply)
+            reply.id = call.request.id
+            return reply
+        except Failure as failure:
+            outcome = failure.kind.label
+            raise
+        finally:
+            self.in_flight -= 1
+            seconds = monotonic() - began
+            context.upstream_seconds += seconds
+            runtime.metrics.client_duration.observe(seconds, context.method_label, context.tool_label, self.name, outcome)
+            if span:
+                span.end(outcome)
+
+    async def _deliver(self, call: Call) -> Message:
+        """Tries replicas until one has the request. What may have run is repeated only if it is read-only."""
+        tried: list[Replica] = []
+        credentials, token, has_renewed = self.credentials.of(call.context), None, False
+        if self._retries_left < RETRY_BURST:
+            self._retries_left += RETRY_SHARE
+        while True:
+            call.credentials = credentials
+            if self._tokens and (token := await self._tokens.token(call.context.caller)):
+                call.credentials = Credentials(f"{credentials.lines}Authorization: Bearer {token}\r\n", credentials.key)
+            replica = self.replicas.choose(call, tried)
+            began = monotonic()
+            replica.in_flight += 1
+            try:
+                reply = await replica.send(call)
+            except Failure as failure:
+                if call.request.method != methods.LISTEN:
+                    replica.health.failed(failure, began)
+                if isinstance(failure, Rejected) and self._tokens and token and not has_renewed:
+                    self._tokens.reject(call.context.caller, token)
+                    has_renewed, reason = True, "token"
+                else:
+                    tried.append(replica)
+                    if not (reason := self._reason_to_retry(call, failure, len(tried))):
+                        raise
+                self.runtime.metrics.retries.add(self.name, reason)
+            else:
+                replica.health.answered(began)
+                call.replica = replica.id
+                return reply
+            finally:
+                replica.in_flight -= 1
+
+    def _reason_to_retry(self, call: Call, failure: Failure, attempts: int) -> str:
+        if failure.kind is Kind.UPSTREAM_UNAVAILABLE:
+            return "not_sent" if call.replica is None and attempts < len(self.replicas.all) else ""
+        is_broken = failure.kind in (Kind.UPSTREAM_DISCONNECTED, Kind.UPSTREAM_BAD_REPLY)
+        is_safe = methods.METHODS.get(call.request.method, methods.UNKNOWN).read_only
+        if is_broken and is_safe and attempts == 1 and "requestState" not in call.request.params:
+            if self._retries_left >= 1:
+                self._retries_left -= 1
+                return "read_only"
+        return ""
+
+    async def probe(self, replica: Replica) -> None:
+        began = monotonic()
+        call = Call(calls.own_request("ping"), Context(), self.runtime.limits.connect, is_own=True)
+        call.credentials = self.credentials.own
+        try:
+            await replica.probe(call)
+        except Failure as failure:
+            replica.health.failed(failure, began, is_probe=True)
+        else:
+            replica.health.answered(monotonic())
+
+    def _health_changed(self) -> None:
+        states = {replica.health.is_up for replica in self.replicas.all}
+        was_up = self.is_up
+        self.is_up = True if True in states else was_up if None in states else False
+        if self.is_up is was_up:
+            return
+        if not self.is_up:
+            log.warning("upstream is down", upstream=self.name, error_text=self.last_error)
+        elif was_up is False:
+            log.info("upstream is up", upstream=self.name)
+            for feed in self._feeds.values():
+                feed.reconnect()
+        if was_up is not None:
+            for notification in methods.KINDS_CHANGED:
+                self._announce("", None, notification)
+
+    @property
+    def last_error(self) -> str | None:
+        return next((each.health.last_error for each in self.replicas.all if each.health.last_error), None)
+
+    def _announce(self, credentials: str, owner: str | None, notification: str) -> None:
+        self._on_change(Change(self, notification, credentials, owner))
+
+    @contextlib.contextmanager
+    def subscription(self, member: Member, replica: str | None = None) -> Iterator[Feed]:
+        """Changes to lists go to `on_change`; the rest, to the member."""
+        context, credentials = member.context, self.credentials.of(member.context).key
+        # An owner's session tells of its own lists unasked, so only subscribing to a resource needs it.
+        owner = self.state_owner(context) if member.uris else None
+        capabilities = context.capabilities if owner or member.task_ids else NO_CAPABILITIES
+        member.context = msgspec.structs.replace(context, owner=owner, capabilities=capabilities, emit=discard)
+        key = credentials, owner, capabilities.key, replica, member.task_ids
+        if key not in self._feeds:
+            announce = None if member.task_ids else partial(self._announce, credentials, owner)
+            self._feeds[key] = Feed(self.runtime, self._deliver, announce, replica)
+        feed = self._feeds[key]
+        feed.join(member)
+        try:
+            yield feed
+        finally:
+            feed.leave(member)
+            if not feed.members:
+                del self._feeds[key]
+
+    async def watch(self) -> None:
+        """Subscribes for the catalog's sake. Sessions need no subscription, and one would keep them open."""
+        if self._watch is None and any(each.link is each.modern for each in self.replicas.all):
+            self._watch = self._watching.enter_context(self.subscription(Member(Context(), lambda _: None)))
+            await self._watch.settled(WATCH_PATIENCE)
+
+    def release(self, client_session: str) -> None:
+        self.site.sessions.end_where(lambda session, _: session.client_session == client_session)
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self.in_flight) or any(session.busy for session in self.site.sessions.all)
+
+    async def close(self) -> None:
+        if self._maintenance:
+            self._maintenance.cancel()
+        self._on_change = lambda change: None
+        self._watching.close()
+        for feed in self._feeds.values():
+            feed.close()
+        await self.replicas.close()

@@ -1,0 +1,158 @@
+"""Calls that a legacy upstream keeps open while it asks for input, shown as rounds of `input_required`."""
+
+import asyncio
+import itertools
+import secrets
+from collections import deque
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+import msgspec
+
+from mcp_switchyard.protocol import json, messages, meta, methods
+from mcp_switchyard.protocol.context import Context, Emit
+from mcp_switchyard.protocol.errors import Failure, Kind
+from mcp_switchyard.protocol.messages import Message
+from mcp_switchyard.upstream.calls import Call
+from mcp_switchyard.upstream.channel import MAX_BACKLOG
+from mcp_switchyard.upstream.peers import Peers
+from mcp_switchyard.upstream.runtime import Runtime
+from mcp_switchyard.upstream.session import Ask
+from mcp_switchyard.upstream.timing import wake
+
+Send = Callable[[Call, Ask], Coroutine[Any, Any, Message]]
+MAX_QUESTIONS = 100
+
+
+class WaitingCall:
+    def __init__(self, runtime: Runtime, call: Call, send: Send) -> None:
+        self.identity = _identity(call.request, call.context.owner)
+        self._questions: dict[str, tuple[Message, Callable[[Message], None]]] = {}
+        self._numbers = itertools.count(1)
+        self._emit: Emit | None = None  # of the round under way
+        self._progress_token: json.Raw | None = None
+        self._backlog: deque[Message] = deque(maxlen=MAX_BACKLOG)
+        self._waiter: asyncio.Future[None] | None = None
+        context = msgspec.structs.replace(call.context, emit=self._hear)
+        self.task = runtime.tasks.spawn(send(msgspec.structs.replace(call, context=context), self._ask))
+        self.task.add_done_callback(lambda _: wake(self._waiter))
+
+    async def _hear(self, message: Message) -> None:
+        if self._emit is None:
+            self._backlog.append(message)
+        else:
+            await self._pass_on(self._emit, message)
+
+    async def _pass_on(self, emit: Emit, message: Message) -> None:
+        if message.method == methods.PROGRESS:
+            if self._progress_token is None:
+                return
+            message.params["progressToken"] = self._progress_token
+        await emit(message)
+
+    def _ask(self, message: Message, answer: Callable[[Message], None]) -> None:
+        if message.method == methods.CANCELLED:
+            withdrawn = json.parse(message.params.get("requestId"))
+            self._questions = {key: each for key, each in self._questions.items() if each[0].id != withdrawn}
+        elif len(self._questions) < MAX_QUESTIONS:
+            self._questions[f"input-{next(self._numbers)}"] = message, answer
+            wake(self._waiter)
+
+    def answer(self, key: str, result: json.Members | None = None, error: json.Members | None = None) -> None:
+        if key in self._questions:
+            question, send = self._questions.pop(key)
+            send(Message("2.0", question.id, result=result, error=error))
+
+    def refuse(self, key: str, error: json.Members) -> None:
+        self.answer(key, error=error)
+
+    def cancel(self) -> None:
+        self.task.cancel()
+
+    async def round(self, request: Message, emit: Emit) -> Message | dict[str, object]:
+        """The response, or the questions that are open."""
+        self._progress_token = meta.of(request.params).get("progressToken")
+        try:
+            while self._backlog:
+                await self._pass_on(emit, self._backlog.popleft())
+            self._emit = emit
+            while not (self.task.done() or self._questions):
+                self._waiter = asyncio.get_running_loop().create_future()
+                await self._waiter
+        except BaseException:
+            self.cancel()
+            raise
+        finally:
+            self._emit = None
+        if self.task.cancelled():
+            raise _lost("it was cancelled")
+        if self.task.done():
+            return self.task.result()
+        return {key: {"method": each.method, "params": each.params} for key, (each, _) in self._questions.items()}
+
+
+class WaitingCalls:
+    """Those of this process. A later round that reaches another process is passed here, if it can be."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self.runtime = runtime
+        self.parked: dict[str, tuple[WaitingCall, asyncio.TimerHandle]] = {}
+        self._peers = Peers(runtime, self._resume_here)
+
+    async def begin(self, call: Call, send: Send) -> Message:
+        return await self._round(WaitingCall(self.runtime, call, send), call.request, call.context)
+
+    async def resume(self, call: Call) -> Message:
+        process, _, _ = (json.text(call.request.params["requestState"]) or "").partition("-")
+        if process == self.runtime.process_id:
+            return await self._resume_here(call.request, call.context)
+        reply = await self._peers.send(process, call)
+        if reply is None:
+            raise _lost("it waits in another gateway process, which this one cannot reach")
+        return reply
+
+    async def _resume_here(self, request: Message, context: Context) -> Message:
+        state = json.text(request.params["requestState"]) or ""
+        waiting, timer = self.parked.get(state, (None, None))
+        if waiting is None or timer is None or waiting.identity != _identity(request, context.owner):
+            raise _lost("it was answered already, waited too long, or is not this client's")
+        del self.parked[state]
+        timer.cancel()
+        for key, answer in json.members(request.params.get("inputResponses")).items():
+            if (result := json.members_or_none(answer)) is not None:
+                waiting.answer(key, result)
+        return await self._round(waiting, request, context)
+
+    async def _round(self, waiting: WaitingCall, request: Message, context: Context) -> Message:
+        outcome = await waiting.round(request, context.emit)
+        if isinstance(outcome, Message):
+            return outcome
+        state = f"{self.runtime.process_id}-{secrets.token_hex(16)}"
+        timer = asyncio.get_running_loop().call_later(self.runtime.limits.input, self._expire, state)
+        self.parked[state] = waiting, timer
+        waiting.task.add_done_callback(lambda task: self._expire(state) if task.cancelled() else None)
+        context.open_call = waiting
+        result = {"resultType": methods.INPUT_REQUIRED, "inputRequests": outcome, "requestState": state}
+        return messages.response(request.id, result)
+
+    def _expire(self, state: str) -> None:
+        if state in self.parked:
+            waiting, timer = self.parked.pop(state)
+            timer.cancel()
+            waiting.cancel()
+
+    def close(self) -> None:
+        for state in list(self.parked):
+            self._expire(state)
+
+
+def _identity(request: Message, owner: str | None) -> tuple[object, ...]:
+    return owner, request.method, json.text(request.params.get("name")), json.text(request.params.get("uri"))
+
+
+def _lost(cause: str) -> Failure:
+    hint = (
+        "The call was not run again, and may have had effects. Several gateway processes need "
+        "`state: redis://…`, or affinity in front of them."
+    )
+    return Failure(Kind.EXCHANGE_LOST, f"The call that asked for this input is not here: {cause}", hint, sent=True)
