@@ -18,7 +18,10 @@ _NO_BINDINGS: tuple[Binding, ...] = ()
 class Entry:
     """A tool, prompt, resource or template. While its bytes stay the same, a refresh keeps this object."""
 
-    __slots__ = ("bindings", "drift", "dropped", "listed", "name", "original", "raw", "ui_uri", "validator")
+    __slots__ = (
+        *("bindings", "drift", "dropped", "is_renamed", "listed", "name", "original", "raw", "ui_uri"),
+        "validator",
+    )
 
     def __init__(self, kind: ListKind, raw: bytes, settings: UpstreamSettings) -> None:
         fields = json.members(raw)
@@ -29,7 +32,8 @@ class Entry:
         self.bindings = _NO_BINDINGS
         self.ui_uri: str | None = None
         self.dropped = None if self.original else f"it has no {kind.key}"
-        self.drift: str | None = None  # how it differs from the lock
+        self.is_renamed = self.original in settings.rename
+        self.drift: tuple[object, str | None] = None, None  # a lock, and how this differs from it
         self.validator: Any = None  # compiled at the first call that needs it
 
         if kind.key == "name":

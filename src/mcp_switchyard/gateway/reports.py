@@ -34,7 +34,7 @@ class ToolReport(Struct):
 
 
 class Problem(Struct):
-    kind: Literal["clash", "dropped", "drift", "long_name", "bad_schema", "list", "unused_rule"]
+    kind: Literal["clash", "dropped", "drift", "long_name", "binding", "bad_schema", "list", "unused_rule"]
     upstreams: list[str]
     name: str
     reason: str

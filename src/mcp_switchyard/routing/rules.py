@@ -62,12 +62,11 @@ class Decision(Struct, frozen=True):
 class Course:
     """What is left of a plan for one caller: only conditions on arguments."""
 
-    __slots__ = ("_fallback", "_rules", "_settled", "is_clash", "is_denied", "permitted", "targets")
-
     def __init__(self, rules: Sequence[Rule], defaults: Sequence[str]) -> None:
         self._rules = rules
         self._fallback = {defaults[0]: 1} if len(defaults) == 1 else {}
-        self.is_clash = len(defaults) > 1
+        self.is_ruled = False  # a rule decides every call, so it does not matter who else offers the name
+        self.is_heard = False  # no upstream that could offer the name is still to be asked
         self.is_denied: Rule | None = None  # the rule that refuses every call not routed before it
         reachable: list[Mapping[str, int]] = []
         may_be_allowed = False
@@ -77,10 +76,11 @@ class Course:
             if not rule.reads_arguments and rule.action == "deny" and not may_be_allowed:
                 self.is_denied = rule
             if not rule.reads_arguments and (rule.action == "to" or self.is_denied):
-                self.is_clash = False
+                self.is_ruled = True
                 break
         else:
             reachable.append(self._fallback)
+        self.is_clash = len(defaults) > 1 and not self.is_ruled
         # The upstreams that some call could reach, in the order in which their definitions are preferred.
         self.targets = tuple(dict.fromkeys(name for group in reachable for name in group if group[name]))
         self.permitted = frozenset(name for group in reachable for name in group)  # with weights of 0
@@ -130,6 +130,7 @@ class Router:
         self.rules = Index(Rule(*numbered) for numbered in enumerate(settings.routes))
         self.limits = Index(Limit(*numbered) for numbered in enumerate(settings.rate_limits))
         self.personal = [rule for rule in self.rules.all if rule.is_personal]
+        self.reads_upstreams = any(each.match.upstream for each in (*self.rules.all, *self.limits.all))
 
     def named(self, methods: Collection[str], name: str | None, owners: Collection[str]) -> set[str]:
         """The upstreams that a rule may give this name to."""

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from mcp_switchyard.protocol import json, methods
 from mcp_switchyard.protocol.context import Context
-from mcp_switchyard.protocol.errors import METHOD_NOT_FOUND, Failure
+from mcp_switchyard.protocol.errors import METHOD_NOT_FOUND
 from mcp_switchyard.protocol.messages import Message
 from mcp_switchyard.upstream import calls
 from mcp_switchyard.upstream.calls import Call
@@ -48,6 +48,7 @@ class Feed:
         self._changed = asyncio.Event()
         self._settled = asyncio.Event()
         self._patience_ends = 0.0
+        self._is_refused = False
         self._task = runtime.tasks.spawn(self._run())
 
     def join(self, member: Member) -> None:
@@ -77,6 +78,10 @@ class Feed:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._settled.wait(), left)
 
+    def may_deliver(self, subject: str) -> bool:
+        """While the upstream is away, all is promised: it is asked again when it returns."""
+        return not self._is_refused if self.agreed is None else subject in self.agreed
+
     def reconnect(self) -> None:
         if self.agreed is None:
             self._changed.set()
@@ -95,6 +100,7 @@ class Feed:
                 await _either(stream, acknowledged, self._runtime.limits.start)
                 while len(streams) > 1:
                     streams.pop(0).cancel()
+                self._is_refused = _is_unsupported(stream)
                 if not self._changed.is_set():
                     self._settled.set()
                 if acknowledged.is_set():
@@ -107,10 +113,9 @@ class Feed:
                 self.agreed, has_gap = None, True
                 if monotonic() - began > 10:
                     delays = backoff(0.25, 30)
-                is_refused = stream.done() and not stream.exception() and stream.result().error_code == METHOD_NOT_FOUND
                 stream.cancel()
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(self._changed.wait(), UNSUPPORTED_PAUSE if is_refused else next(delays))
+                    await asyncio.wait_for(self._changed.wait(), UNSUPPORTED_PAUSE if self._is_refused else next(delays))
         finally:
             self._settled.set()
             for stream in streams:
@@ -127,7 +132,7 @@ class Feed:
                 self._hear(message)
 
         if not self.members:
-            raise Failure(calls.Kind.INTERNAL, "The feed has no members", "")
+            raise asyncio.CancelledError
         self._asked = frozenset(self._by_subject)
         wanted: dict[str, object] = {kind.topic: True for kind in methods.ListKind if self._announce}
         if self._by_subject:
@@ -148,6 +153,11 @@ class Feed:
                 members = {each for each in self.members if subject.startswith(tuple(each.uris))}
             for member in members or ():
                 member.deliver(message)
+
+
+def _is_unsupported(stream: asyncio.Task[Message]) -> bool:
+    has_reply = stream.done() and not stream.cancelled() and not stream.exception()
+    return has_reply and stream.result().error_code == METHOD_NOT_FOUND
 
 
 async def _either(task: asyncio.Task[Message], event: asyncio.Event, timeout: float | None) -> None:

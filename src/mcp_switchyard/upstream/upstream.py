@@ -10,7 +10,7 @@ import msgspec
 from yarl import URL
 
 from mcp_switchyard.config.settings import UpstreamSettings
-from mcp_switchyard.protocol import methods
+from mcp_switchyard.protocol import json, methods
 from mcp_switchyard.protocol.context import NO_CAPABILITIES, Context, discard
 from mcp_switchyard.protocol.errors import Failure, Kind
 from mcp_switchyard.protocol.messages import Message
@@ -20,6 +20,7 @@ from mcp_switchyard.upstream import calls
 from mcp_switchyard.upstream.calls import Call, Credentials
 from mcp_switchyard.upstream.credentials import CredentialSource
 from mcp_switchyard.upstream.feeds import Feed, Member
+from mcp_switchyard.upstream.http import read_all
 from mcp_switchyard.upstream.oauth import Tokens
 from mcp_switchyard.upstream.replica import Replica
 from mcp_switchyard.upstream.replicas import Replicas
@@ -213,6 +214,19 @@ class Upstream:
         if self._watch is None and any(each.link is each.modern for each in self.replicas.all):
             self._watch = self._watching.enter_context(self.subscription(Member(Context(), lambda _: None)))
             await self._watch.settled(WATCH_PATIENCE)
+
+    async def well_known(self, prefix: str) -> bytes | None:
+        """A document of the upstream's, such as its protected-resource metadata."""
+        pool = next((each.pool for each in self.replicas.all if each.health.is_up), self.replicas.all[0].pool)
+        if pool is None:
+            return None
+        for path in dict.fromkeys((prefix + pool.url.path.rstrip("/"), prefix + "/mcp", prefix)):
+            headers, url = "Accept: application/json\r\n", pool.url.with_path(path)
+            connection = await pool.request("GET", headers, b"", self.runtime.limits.connect, url)
+            status, body = connection.status, await read_all(connection)
+            if status == 200 and json.members(body):
+                return body
+        return None
 
     def release(self, client_session: str) -> None:
         self.site.sessions.end_where(lambda session, _: session.client_session == client_session)

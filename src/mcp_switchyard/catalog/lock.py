@@ -1,0 +1,83 @@
+"""The lock: a file of the tool definitions that someone has reviewed."""
+
+import contextlib
+import json as stdlib_json
+import os
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from mcp_switchyard import headers
+from mcp_switchyard.catalog import diff
+from mcp_switchyard.catalog.entries import Entry
+from mcp_switchyard.config.files import ConfigError, read_json
+
+FORMAT = 1
+Tools = dict[str, dict[str, Any]]
+"""Definitions, by the upstream's own name for each tool."""
+
+
+class _Upstream(msgspec.Struct):
+    tools: Tools
+
+
+class _File(msgspec.Struct):
+    version: int
+    upstreams: dict[str, _Upstream]
+
+
+class Lock:
+    def __init__(self, upstreams: Mapping[str, Tools]) -> None:
+        self.upstreams = dict(upstreams)
+
+    @classmethod
+    def read(cls, path: Path) -> "Lock":
+        if not path.exists():
+            raise ConfigError(f"{path}: the lock is missing. Write it with `mcp-switchyard schemas lock`.")
+        return cls.from_json(read_json(path), path)
+
+    @classmethod
+    def from_json(cls, document: Any, path: object) -> "Lock":
+        version = document.get("version") if isinstance(document, dict) else None
+        if isinstance(version, int) and version > FORMAT:
+            raise ConfigError(f"{path}: the lock has format {version}, which needs a newer mcp-switchyard.")
+        try:
+            file = msgspec.convert(document, _File)
+        except msgspec.ValidationError as error:
+            raise ConfigError(f"{path}: this is not a lock: {error}") from None
+        return cls({name: upstream.tools for name, upstream in file.upstreams.items()})
+
+    def write(self, path: Path) -> None:
+        """Readers see the old file or the new one, never a part."""
+        upstreams = {name: {"tools": diff.normalized(tools)} for name, tools in self.upstreams.items()}
+        # Escaping all but ASCII shows a reviewer what would otherwise be invisible.
+        text = stdlib_json.dumps({"version": FORMAT, "upstreams": upstreams}, indent=2, sort_keys=True)
+        path = path.resolve()
+        with tempfile.TemporaryDirectory(dir=path.parent) as directory:
+            draft = Path(directory, path.name)
+            with draft.open("w", encoding="ascii") as file:
+                file.write(text + "\n")
+                file.flush()
+                os.fsync(file.fileno())
+            with contextlib.suppress(FileNotFoundError):
+                draft.chmod(path.stat().st_mode)
+            draft.replace(path)
+
+    def drift(self, upstream: str, entry: Entry) -> str | None:
+        """How the tool differs from the lock, if it does."""
+        if entry.drift[0] is not self:
+            locked = self.upstreams.get(upstream, {}).get(entry.original)
+            change = None if entry.dropped else diff.compare(entry.name, locked, entry.definition)
+            paths = ", ".join("/".join(field.path) for field in change.fields[:5]) if change else ""
+            entry.drift = self, change and (f"it differs from the lock at {paths}" if paths else "it is not in the lock")
+        return entry.drift[1]
+
+    def bindings(self, upstream: str, original: str) -> frozenset[str]:
+        schema = self.upstreams.get(upstream, {}).get(original, {}).get("inputSchema")
+        try:
+            return frozenset(binding.name.lower() for binding in headers.scan(schema, lenient=True))
+        except headers.InvalidAnnotation:
+            return frozenset()

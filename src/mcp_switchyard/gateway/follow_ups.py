@@ -1,0 +1,50 @@
+"""Wrapping `requestState` and `taskId` on the way out, and unwrapping them on the way back."""
+
+import secrets
+
+from msgspec import Struct
+
+from mcp_switchyard.config.settings import Auth, Settings
+from mcp_switchyard.protocol import json, methods
+from mcp_switchyard.protocol.context import Context, digest
+from mcp_switchyard.protocol.errors import Failure, Kind
+from mcp_switchyard.protocol.json import Members
+from mcp_switchyard.routing.handles import Handle, Handles
+
+_PROCESS_KEY = secrets.token_bytes(32)
+
+
+class Resumed(Struct):
+    handle: Handle
+    value: str | None  # the upstream's own
+
+
+class FollowUps:
+    def __init__(self, settings: Settings) -> None:
+        key = (settings.secret or "").encode()
+        # A forged requestState gains nothing: its call is checked and routed again in full.
+        self._states = Handles(key)
+        self._tasks = Handles(key or (_PROCESS_KEY if isinstance(settings.auth, Auth) else b""))
+
+    def wrap(self, result: Members, began: Handle, context: Context) -> str | None:
+        """Returns the nonce of a new `requestState`."""
+        result_type = result.get("resultType")
+        if result_type == methods.INPUT_REQUIRED:
+            handle = Handle(began.upstream, began.replica, began.method, digest(began.name)[:8], secrets.token_hex(8))
+            state = json.text(result.get("requestState"))
+            result["requestState"] = json.raw(self._states.wrap(handle, state, context.caller))
+            return handle.nonce
+        if result_type == methods.TASK_RESULT and (task_id := json.text(result.get("taskId"))) is not None:
+            result["taskId"] = json.raw(self._tasks.wrap(began, task_id, context.caller))
+        return None
+
+    def state(self, wrapped: json.Raw, method: str, name: str | None, context: Context) -> Resumed:
+        found = self._states.unwrap(json.text(wrapped), context.caller)
+        if found is None or (found[0].method, found[0].name) != (method, digest(name)[:8]):
+            message = "The requestState is not one that was given for this request"
+            raise Failure(Kind.INVALID_PARAMS, message, "Send it back exactly as it came, or begin again without it.")
+        return Resumed(*found)
+
+    def task(self, wrapped: str | None, context: Context) -> Resumed | None:
+        found = self._tasks.unwrap(wrapped, context.caller)
+        return Resumed(*found) if found and found[1] is not None else None

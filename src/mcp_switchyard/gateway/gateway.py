@@ -1,0 +1,119 @@
+"""One configuration at work: it takes a modern request and its context, and gives the response."""
+
+import re
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
+
+from msgspec import UNSET
+
+from mcp_switchyard.catalog.catalog import Catalog
+from mcp_switchyard.catalog.lock import Lock
+from mcp_switchyard.config.settings import Settings
+from mcp_switchyard.gateway import checks, handlers, jobs
+from mcp_switchyard.gateway.discover import discover
+from mcp_switchyard.gateway.listen import Hub
+from mcp_switchyard.gateway.lists import Lists
+from mcp_switchyard.gateway.names import Names
+from mcp_switchyard.gateway.pipeline import Pipeline
+from mcp_switchyard.gateway.targets import unknown
+from mcp_switchyard.gateway.tasks import Tasks
+from mcp_switchyard.gateway.validation import Validation
+from mcp_switchyard.protocol import json, methods
+from mcp_switchyard.protocol.arguments import case_variant
+from mcp_switchyard.protocol.context import Context
+from mcp_switchyard.protocol.errors import Failure, Kind, quote
+from mcp_switchyard.protocol.messages import Message
+from mcp_switchyard.protocol.methods import UNKNOWN, ListKind, Method
+from mcp_switchyard.upstream.runtime import Runtime
+from mcp_switchyard.upstream.upstream import Upstream
+
+Serve = Callable[[Message, Context], Awaitable[Message]]
+
+_READ_PARAMS = {"name", "uri", "arguments", "_meta", "ref", "taskId", "requestState", "inputResponses", "task"}
+_METHOD_NAME = re.compile(r"[!-~]{1,256}")
+
+
+class Gateway:
+    def __init__(
+        self,
+        settings: Settings,
+        runtime: Runtime,
+        catalog: Catalog,
+        hub: Hub,
+        validation: Validation,
+        upstreams: Mapping[str, Upstream],
+        lock: Lock | None,
+        own_handlers: Mapping[str, handlers.Handler],
+    ) -> None:
+        self.settings = settings
+        self.upstreams = upstreams
+        self.catalog = catalog
+        self.names = Names(settings, catalog, lock)
+        self.pipeline = Pipeline(settings, runtime, catalog, self.names, upstreams, validation)
+        self.lists = Lists(self.names, catalog, runtime.metrics)
+        self.tasks = Tasks(self.names, self.pipeline.follow_ups, upstreams)
+        self.methods = dict.fromkeys(own_handlers, UNKNOWN) | methods.METHODS
+        self.methods |= {name: Method(custom.name_param) for name, custom in settings.methods.items()}
+        self._read_params = _READ_PARAMS | {each.name_param for each in self.methods.values() if each.name_param}
+        self._folded_params = {json.fold(key): key for key in self._read_params}
+        self._folded_methods = {json.fold(name) for name in (*self.methods, *methods.REMOVED)}
+        self._answered_here: dict[str, Serve] = {
+            methods.DISCOVER: partial(discover, self.names, catalog),
+            methods.LISTEN: hub.listen,
+            **{kind.method: partial(self.lists.serve, kind) for kind in ListKind},
+            **dict.fromkeys(methods.TASK_METHODS, self.tasks.forward),
+            **{name: partial(self._handle, handler) for name, handler in own_handlers.items()},
+        }
+        for rule in self.names.router.rules.all:
+            runtime.metrics.rule_hits.add(rule.id, rule.action, amount=0)
+        for limit in self.names.router.limits.all:
+            runtime.metrics.rate_limited.add(limit.id, amount=0)
+
+    def check_standard_headers(self, request: Message, context: Context) -> None:
+        """Also notes the request's method and name in the context."""
+        method = self.methods.get(request.method)
+        if method or request.method in methods.REMOVED:
+            context.method_label = request.method
+        if not request.params.keys() <= self._read_params:
+            for key in request.params.keys() - self._read_params:
+                if json.fold(key) in self._folded_params:
+                    raise case_variant(self._folded_params[json.fold(key)])
+        check = self.pipeline.checks.check
+        check(checks.METHOD, request.method, context)
+        if method:
+            context.name = json.text(request.params.get(method.name_param)) if method.name_param else None
+            check(checks.NAME, context.name, context)
+
+    def serve(self, request: Message, context: Context) -> Awaitable[Message]:
+        if request.id is UNSET and request.method in methods.METHODS:
+            raise Failure(Kind.INVALID_REQUEST, f"{request.method} is a request, so it needs an id", "Add one.")
+        if answer := self._answered_here.get(request.method):
+            return answer(request, context)
+        method = self.methods.get(request.method) or self._unknown_method(request.method)
+        return self.pipeline.forward(jobs.read(request, method, context, self.pipeline.follow_ups))
+
+    def _unknown_method(self, name: str) -> Method:
+        """It may be an extension's. Another spelling of a known method would get past that method's rules."""
+        if json.fold(name) in self._folded_methods or not _METHOD_NAME.fullmatch(name):
+            raise Failure(Kind.METHOD_NOT_FOUND, f"Method not found: {quote(name)}", "Check its spelling and era.")
+        return UNKNOWN
+
+    async def _handle(self, handler: handlers.Handler, request: Message, context: Context) -> Message:
+        """Rules that deny, and limits, apply to a handler as they do to an upstream."""
+        pipeline = self.pipeline
+        job = jobs.read(request, self.methods[request.method], context, pipeline.follow_ups)
+        offer = pipeline.offers.known(request.method, None, job.name, context)
+        decision = offer.course.decide(job.arguments, {})
+        if decision.rule and decision.rule.action == "deny":
+            pipeline.targets.note(decision.rule, context)
+            raise unknown(offer, request.method)
+        await pipeline.limit(job, offer, {})
+        return await handlers.run(handler, request, context)
+
+    async def owners_of(self, uri: str, context: Context) -> tuple[str, ...]:
+        """The upstreams from which this caller could read a resource."""
+        offers = self.pipeline.offers
+        offer = offers.known(methods.LISTEN, ListKind.RESOURCES, uri, context)
+        if not offers.is_enough(offer):
+            offer = await offers.search(methods.LISTEN, ListKind.RESOURCES, uri, context)
+        return offer.course.targets

@@ -1,0 +1,47 @@
+"""Methods that a Python function answers inside the gateway."""
+
+import pkgutil
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
+
+from msgspec import UNSET, Struct
+
+from mcp_switchyard.config.files import ConfigError
+from mcp_switchyard.config.settings import MethodSettings
+from mcp_switchyard.protocol import json, messages
+from mcp_switchyard.protocol.context import Context
+from mcp_switchyard.protocol.errors import RpcError
+from mcp_switchyard.protocol.messages import Message
+
+
+class Request(Struct, frozen=True):
+    method: str
+    params: dict[str, Any]
+    id: int | str | None  # None for a notification
+
+
+Handler = Callable[[Request, Context], Awaitable[Mapping[str, Any] | None]]
+
+
+def import_handlers(methods: Mapping[str, MethodSettings]) -> dict[str, Handler]:
+    handlers = {}
+    for method, settings in methods.items():
+        if settings.handler:
+            try:
+                handlers[method] = pkgutil.resolve_name(settings.handler)
+            except Exception as error:  # importing runs the user's code
+                cause = f"{type(error).__name__}: {error}"
+                fix = "Write module:function, and install the module or put it on PYTHONPATH."
+                raise ConfigError(f"methods.{method}.handler: cannot import {settings.handler} ({cause}). {fix}") from None
+            if not callable(handlers[method]):
+                raise ConfigError(f"methods.{method}.handler: {settings.handler} is not a function.")
+    return handlers
+
+
+async def run(handler: Handler, request: Message, context: Context) -> Message:
+    params = {key: json.parse(value) for key, value in request.params.items()}
+    try:
+        result = await handler(Request(request.method, params, None if request.id is UNSET else request.id), context)
+    except RpcError as error:
+        return messages.error_response(request.id, error)
+    return messages.response(request.id, result)

@@ -1,0 +1,161 @@
+"""`subscriptions/listen`, merged over the upstreams."""
+
+import asyncio
+import contextlib
+import math
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from mcp_switchyard.gateway.tasks import require_tasks
+from mcp_switchyard.protocol import json, messages, meta, methods
+from mcp_switchyard.protocol.context import Context
+from mcp_switchyard.protocol.errors import Failure, Kind
+from mcp_switchyard.protocol.messages import Message
+from mcp_switchyard.protocol.methods import KINDS_CHANGED
+from mcp_switchyard.upstream.feeds import Feed, Member
+from mcp_switchyard.upstream.timing import wake
+from mcp_switchyard.upstream.upstream import Change
+
+if TYPE_CHECKING:
+    from mcp_switchyard.gateway.gateway import Gateway
+
+MAX_SUBJECTS = 1000
+
+
+class Filter(msgspec.Struct, rename="camel", omit_defaults=True):
+    tools_list_changed: bool | None = None
+    prompts_list_changed: bool | None = None
+    resources_list_changed: bool | None = None
+    resource_subscriptions: list[str] | None = None
+    task_ids: list[str] | None = None
+
+
+def _read_filter(request: Message) -> Filter:
+    try:
+        wanted = msgspec.json.decode(request.params.get("notifications", b"null"), type=Filter)
+    except ValueError as error:
+        message = f"params.notifications is not a valid filter: {str(error)[:200]}"
+        raise Failure(Kind.INVALID_PARAMS, message, 'Send one such as {"toolsListChanged": true}.') from None
+    if len(wanted.resource_subscriptions or ()) + len(wanted.task_ids or ()) > MAX_SUBJECTS:
+        raise Failure(Kind.TOO_LARGE, f"A subscription may name {MAX_SUBJECTS} resources and tasks", "Open several.")
+    return wanted
+
+
+class Listener:
+    """What is not yet sent is kept once for each subject, so a slow client costs no more than a quick one."""
+
+    def __init__(self, wanted: Filter, context: Context) -> None:
+        self.wanted = wanted
+        self.context = context
+        self.topics = {topic: True for topic, value in msgspec.to_builtins(wanted).items() if value is True}
+        self.unsent: dict[object, Message] = {}
+        self.waiter: asyncio.Future[None] | None = None
+
+    def list_changed(self, notification: str) -> None:
+        if KINDS_CHANGED[notification][0].topic in self.topics:
+            self.deliver(messages.notification(notification))
+
+    def deliver(self, message: Message, task_ids: dict[str, str] | None = None) -> None:
+        subject = json.text(message.params.get("taskId" if task_ids else "uri"))
+        if task_ids:
+            message = messages.replace(message, params=message.params | {"taskId": json.raw(task_ids[subject or ""])})
+        if len(self.unsent) < 2 * MAX_SUBJECTS:
+            self.unsent[message.method, subject] = message
+        wake(self.waiter)
+
+
+class Hub:
+    """The open subscriptions. They outlast reloads, and follow the new rules."""
+
+    def __init__(self, current: Callable[[], "Gateway"]) -> None:
+        self.listeners: set[Listener] = set()
+        self._current = current
+        self._is_closed = False
+
+    def changed(self, change: Change) -> None:
+        is_for_all = not change.credentials and change.owner is None
+        for listener in self.listeners:
+            context = listener.context
+            with contextlib.suppress(Failure):
+                if is_for_all or change.concerns(change.upstream.credentials.of(context).key, context.owner):
+                    listener.list_changed(change.notification)
+
+    def reloaded(self) -> None:
+        for listener in self.listeners:
+            for notification in KINDS_CHANGED:
+                listener.list_changed(notification)
+            wake(listener.waiter)
+
+    def close(self) -> None:
+        self._is_closed = True
+        for listener in self.listeners:
+            wake(listener.waiter)
+
+    async def listen(self, request: Message, context: Context) -> Message:
+        listener = Listener(_read_filter(request), context)
+        if listener.wanted.task_ids:
+            require_tasks(context)
+        stamp = {meta.SUBSCRIPTION_ID: request.id}
+        expiry = context.caller.claims.get("exp") if context.caller else None
+        ends_at = expiry if isinstance(expiry, int | float) else math.inf
+
+        async def emit(message: Message) -> None:
+            await context.emit(messages.replace(message, params=meta.updated(message.params, stamp)))
+
+        joined, gateway, timer = contextlib.ExitStack(), None, None
+        if ends_at < math.inf:
+            timer = asyncio.get_running_loop().call_later(ends_at - time.time() + 0.01, lambda: wake(listener.waiter))
+        self.listeners.add(listener)
+        try:
+            while not self._is_closed and time.time() < ends_at:
+                if gateway is not self._current():
+                    is_first, gateway = gateway is None, self._current()
+                    with joined:  # the old subscriptions are left only once the new ones are live
+                        joined = contextlib.ExitStack()
+                        agreed = await _join(gateway, listener, joined)
+                    if is_first:
+                        await emit(messages.notification(methods.ACKNOWLEDGED, {"notifications": agreed}))
+                elif listener.unsent:
+                    await emit(listener.unsent.pop(next(iter(listener.unsent))))
+                else:
+                    listener.waiter = asyncio.get_running_loop().create_future()
+                    await listener.waiter
+        finally:
+            self.listeners.discard(listener)
+            joined.close()
+            if timer:
+                timer.cancel()
+        return messages.response(request.id, {"resultType": methods.COMPLETE_RESULT, "_meta": stamp})
+
+
+async def _join(gateway: "Gateway", listener: Listener, joined: contextlib.ExitStack) -> dict[str, object]:
+    """Joins the upstreams' feeds, and returns the part of the filter that will be honoured."""
+    context, wanted = listener.context, listener.wanted
+    uris: dict[str, set[str]] = {name: set() for name in gateway.upstreams if listener.topics}
+    for uri in wanted.resource_subscriptions or ():
+        for upstream in await gateway.owners_of(uri, context):
+            uris.setdefault(upstream, set()).add(uri)
+    tasks: dict[tuple[str, str], dict[str, str]] = {}
+    for wrapped in wanted.task_ids or ():
+        if (task := gateway.tasks.find(wrapped, methods.LISTEN, context)) and task.value is not None:
+            tasks.setdefault((task.handle.upstream, task.handle.replica), {})[task.value] = wrapped
+
+    feeds: list[tuple[Feed, dict[str, str]]] = []  # with the client's name for each subject
+    for name, subjects in uris.items():
+        member = Member(context, listener.deliver, uris=frozenset(subjects))
+        feeds.append((joined.enter_context(gateway.upstreams[name].subscription(member)), {uri: uri for uri in subjects}))
+    for (name, replica), ids in tasks.items():
+        member = Member(context, partial(listener.deliver, task_ids=ids), task_ids=frozenset(ids))
+        feeds.append((joined.enter_context(gateway.upstreams[name].subscription(member, replica)), ids))
+    honoured = set()
+    for feed, names in feeds:
+        await feed.settled()
+        honoured |= {name for subject, name in names.items() if feed.may_deliver(subject)}
+
+    lists = {"resourceSubscriptions": wanted.resource_subscriptions, "taskIds": wanted.task_ids}
+    agreed = {key: [each for each in asked or () if each in honoured] for key, asked in lists.items()}
+    return {**listener.topics, **{key: subjects for key, subjects in agreed.items() if subjects}}

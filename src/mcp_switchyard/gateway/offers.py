@@ -1,0 +1,139 @@
+"""Finding what the upstreams offer under a name, for one client."""
+
+import asyncio
+from time import monotonic
+
+from msgspec import Struct
+
+from mcp_switchyard.catalog.catalog import Catalog
+from mcp_switchyard.catalog.entries import Entry
+from mcp_switchyard.catalog.shelf import Shelf
+from mcp_switchyard.gateway.names import Names, Standing
+from mcp_switchyard.protocol.context import Context
+from mcp_switchyard.protocol.errors import Failure
+from mcp_switchyard.protocol.methods import ListKind
+from mcp_switchyard.routing.rules import Course
+
+_SOURCES_OF_URIS = (ListKind.RESOURCES, ListKind.TEMPLATES, ListKind.TOOLS)
+
+
+class Offer(Struct):
+    kind: ListKind | None
+    name: str | None
+    standing: Standing
+    course: Course
+    entries: dict[str, Entry] = {}  # that can be served, by upstream, the preferred first
+    withheld: dict[str, str] = {}  # why the others cannot
+    is_current: bool = True  # each of the course's upstreams has a list that no change has outdated
+    failure: Failure | None = None  # of an upstream that might have had the name
+
+    @property
+    def is_found(self) -> bool:
+        if self.kind and self.kind.key == "name":
+            return bool(self.entries or self.withheld)
+        return bool(self.course.targets)
+
+
+class Offers:
+    def __init__(self, names: Names, catalog: Catalog) -> None:
+        self._names = names
+        self._catalog = catalog
+
+    def known(self, method: str, kind: ListKind | None, name: str | None, context: Context) -> Offer:
+        """From the cache alone."""
+        names = self._names
+        standing = names.standing(method, kind, name)
+        offer = Offer(kind, name, standing, standing.plan.course(context))
+        if kind is None or kind.key != "name" or name is None:
+            return offer
+        shelves = self._catalog.shelves[kind]
+        for upstream in offer.course.targets:
+            if upstream not in shelves:  # a reload has removed it since this request came
+                continue
+            listing = shelves[upstream].for_call(context)
+            if listing is None or listing.is_outdated:
+                offer.is_current = False
+            if listing and (entry := listing.contents.entries.get(name)):
+                if reason := names.withheld(upstream, entry, kind):
+                    offer.withheld[upstream] = reason
+                else:
+                    offer.entries[upstream] = entry
+        return offer
+
+    def is_enough(self, offer: Offer) -> bool:
+        if offer.kind is None or (self._names.only and offer.kind.key != "name"):
+            return True
+        return offer.course.is_heard and offer.is_current and offer.is_found
+
+    async def search(self, method: str, kind: ListKind, name: str, context: Context) -> Offer:
+        """Asks the upstreams that have never been heard, then those whose list should have had the name."""
+        began, catalog = monotonic(), self._catalog
+        kinds = (kind,) if kind.key == "name" else _SOURCES_OF_URIS
+        possible = set(self._names.could_offer(kind, name, self.known(method, kind, name, context).course))
+        shelves = [shelf for each in kinds for up, shelf in catalog.shelves[each].items() if up in possible]
+
+        await catalog.collect(filter(_is_unheard, shelves), context)
+        offer = self.known(method, kind, name, context)
+        offer.course.is_heard = not any(map(_is_unheard, shelves))
+        if offer.course.is_denied and not offer.course.targets:
+            return offer
+        if not offer.is_current:
+            await self.renew(offer, context, 0, patient=False)
+            offer = self.known(method, kind, name, context)
+        if not offer.is_found and not offer.course.is_clash:
+            # A rule on a binding must not be passed by calling a tool in the second after it appears.
+            is_guarded = kind is ListKind.TOOLS and self._names.router.reads_bindings(name)
+            await self._renew(shelves, context, began, patient=is_guarded)
+            offer = self.known(method, kind, name, context)
+        if not offer.is_found:
+            failure = await self._wait_for_starting(shelves, offer, context)
+            offer = self.known(method, kind, name, context)
+            offer.failure = failure
+        return offer
+
+    async def renew(self, offer: Offer, context: Context, since: float, *, patient: bool) -> None:
+        shelves = self._catalog.shelves[offer.kind]
+        await self._renew([shelves[each] for each in offer.course.targets if each in shelves], context, since, patient)
+
+    async def _renew(self, shelves: list[Shelf], context: Context, since: float, patient: bool) -> None:
+        round = self._catalog.next_round()
+
+        async def renew(shelf: Shelf) -> None:
+            listing = shelf.peek(context)
+            is_awaited = bool(since and listing and listing.is_outdated)
+            await shelf.renew(context, since, patient=patient or is_awaited, round=round)
+
+        await asyncio.gather(*(renew(shelf) for shelf in shelves if shelf.upstream.is_up is not False))
+
+    async def _wait_for_starting(self, shelves: list[Shelf], offer: Offer, context: Context) -> Failure | None:
+        """The failure of an upstream whose list this client lacks. A call waits longer than a list does."""
+        lacking = [shelf for shelf in shelves if shelf.peek(context) is None]
+        if offer.standing.claims or offer.course.targets:
+            lacking = [shelf for shelf in lacking if shelf.upstream.name in offer.course.targets]
+        is_sole_hope = len(lacking) == 1 and (len(shelves) == 1 or bool(offer.course.targets))
+        for shelf in lacking:
+            try:
+                if is_sole_hope or shelf.upstream.settings.prefix:
+                    await shelf.known(context)
+                elif isinstance(outcome := (await self._catalog.collect([shelf], context))[0], Failure):
+                    raise outcome
+            except Failure as failure:
+                return unlisted(shelf.upstream.name, failure)
+        return None
+
+
+def unlisted(upstream: str, failure: Failure) -> Failure:
+    """A list's failure, as that of a call which was therefore not sent."""
+    if failure.kind.fault != "upstream":
+        return failure
+    message = f"The list of the upstream {upstream} is not known. {failure.message}"
+    hint = "The request was not sent. Try again shortly." if failure.sent else failure.hint
+    return Failure(failure.kind, message, hint)
+
+
+def _is_unheard(shelf: Shelf) -> bool:
+    """Only the first wait for an upstream holds up calls to the others."""
+    if shelf.first_asked is None:
+        return True
+    is_pending = shelf.newest is None and shelf.failure is None
+    return is_pending and monotonic() - shelf.first_asked < shelf.upstream.runtime.limits.list

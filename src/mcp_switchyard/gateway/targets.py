@@ -1,0 +1,124 @@
+"""From an offer and a call's arguments to one upstream, or to the reason why there is none."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from mcp_switchyard.catalog.catalog import Catalog
+from mcp_switchyard.catalog.entries import Entry, original_name
+from mcp_switchyard.gateway.names import CLASH_FIX, Names
+from mcp_switchyard.gateway.offers import Offer, unlisted
+from mcp_switchyard.protocol.context import Context
+from mcp_switchyard.protocol.errors import Failure, Kind, quote
+from mcp_switchyard.protocol.methods import ListKind
+from mcp_switchyard.routing.rules import Decision, Rule, pick
+from mcp_switchyard.telemetry.metrics import Metrics
+from mcp_switchyard.upstream.upstream import Upstream
+
+
+class Target(Struct):
+    upstream: Upstream
+    name: str | None  # as the upstream knows it
+    entry: Entry | None = None
+
+
+class Targets:
+    def __init__(self, names: Names, catalog: Catalog, upstreams: Mapping[str, Upstream], metrics: Metrics) -> None:
+        self._names = names
+        self._catalog = catalog
+        self._upstreams = upstreams
+        self.count_hit = metrics.rule_hits.add
+
+    def require(self, offer: Offer, method: str, context: Context) -> None:
+        """Raises if no call of this name can be served for this client, whatever its arguments."""
+        course = offer.course
+        if not course.targets:
+            if course.is_denied:
+                self.note(course.is_denied, context)
+            elif course.is_clash:
+                raise _clash(offer)
+            elif offer.failure:
+                raise offer.failure
+            raise unknown(offer, method)
+        if not offer.entries:
+            for reason in offer.withheld.values():
+                raise _withheld(offer, reason)
+            if offer.failure:
+                raise offer.failure
+            if offer.standing.plan.relies_on:
+                raise unknown(offer, method)
+
+    def weights(self, offer: Offer, decision: Decision, context: Context) -> Mapping[str, int]:
+        if decision.allowed_by:
+            self.note(decision.allowed_by, context)
+        if decision.rule:
+            self.note(decision.rule, context)
+            if decision.rule.action == "deny":
+                message = f"A rule denies this request for {quote(offer.name)}"
+                raise Failure(Kind.DENIED, message, "Other arguments may be allowed.")
+        if not decision.weights:
+            if offer.course.is_clash:
+                raise _clash(offer)
+            hint = "Change the arguments, or ask the gateway's operator for a rule that takes them."
+            raise Failure(Kind.NO_ROUTE, f"No rule routes {quote(offer.name)} with these arguments", hint)
+        return decision.weights
+
+    def note(self, rule: Rule, context: Context) -> None:
+        context.rule, context.decision = rule.id, rule.action
+        if not context.is_follow_up:
+            self.count_hit(rule.id, rule.action)
+
+    def pick(self, offer: Offer, weights: Mapping[str, int], context: Context) -> str:
+        if len(weights) == 1:
+            return next(iter(weights))
+        weighted = {name: weight for name, weight in weights.items() if weight}
+        able = {name: weight for name, weight in weighted.items() if name in offer.entries} or weighted
+        up = {name: weight for name, weight in able.items() if self._upstreams[name].is_up is not False}
+        return pick(up or able, context.owner)
+
+    def listed(self, offer: Offer, chosen: str) -> Target | None:
+        entry = offer.entries.get(chosen)
+        return entry and Target(self._upstreams[chosen], entry.original, entry)
+
+    async def unlisted(self, offer: Offer, chosen: str, method: str, context: Context) -> Target:
+        """The target, where the chosen upstream has no entry for the name that can be served."""
+        upstream, kind, name = self._upstreams[chosen], offer.kind, offer.name
+        if kind is None or kind.key != "name" or name is None:
+            return Target(upstream, name)
+        try:
+            contents = (await self._catalog.shelves[kind][chosen].known(context)).contents
+        except Failure as failure:
+            raise unlisted(chosen, failure) from None
+        if entry := contents.entries.get(name):
+            if reason := self._names.withheld(chosen, entry, kind):
+                raise _withheld(offer, reason)
+            if chosen not in offer.standing.claims and self._names.router.reads_bindings(name):
+                # The rules were applied before this definition was known.
+                raise Failure(Kind.UPSTREAM_UNAVAILABLE, f"The upstream {chosen} has only now started", "Try again.")
+            return Target(upstream, entry.original, entry)
+        original = original_name(name, upstream.settings)
+        is_locked_out = self._names.blocks_drift and kind is ListKind.TOOLS
+        is_named = self._names.only or context.decision == "to"
+        if original is None or contents.flaw or is_locked_out or not is_named:
+            raise unknown(offer, method)
+        return Target(upstream, original)
+
+
+def unknown(offer: Offer, method: str) -> Failure:
+    """Also what a client gets for a name that is hidden from it."""
+    kind = offer.kind
+    if kind is None:
+        return Failure(Kind.METHOD_NOT_FOUND, f"Method not found: {quote(method)}", "No upstream is given it.")
+    noun = kind.capability.removesuffix("s")
+    data = {"uri": offer.name} if kind.key != "name" else None
+    return Failure(Kind.UNKNOWN_NAME, f"Unknown {noun}: {quote(offer.name)}", f"See {kind.method}.", data=data)
+
+
+def _clash(offer: Offer) -> Failure:
+    message = f"{' and '.join(offer.standing.plan.defaults)} both offer {quote(offer.name)}, so neither serves it"
+    return Failure(Kind.NAME_CLASH, f"{message}. {CLASH_FIX}", CLASH_FIX)
+
+
+def _withheld(offer: Offer, reason: str) -> Failure:
+    hint = "The gateway's operator can see the fix on its status page."
+    return Failure(Kind.TOOL_WITHHELD, f"{quote(offer.name)} is withheld: {reason}", hint)

@@ -1,0 +1,124 @@
+"""Checking a call's arguments against its tool's input schema."""
+
+import asyncio
+import math
+import sys
+from typing import Any
+from urllib.parse import unquote
+
+from msgspec import Struct
+
+from mcp_switchyard.catalog.entries import Entry
+from mcp_switchyard.protocol import json, messages, methods
+from mcp_switchyard.protocol.messages import Message
+from mcp_switchyard.telemetry import log
+
+INLINE_WORK = 2_000_000  # parts of the schema times bytes of arguments: a few milliseconds at worst
+TIME_LIMIT = 2.0
+START_LIMIT = 30.0
+
+
+class Compiled(Struct):
+    validator: Any  # None if the schema does not compile
+    weight: float
+    problem: str | None = None
+
+
+def compiled(upstream: str, entry: Entry) -> Compiled:
+    if entry.validator is None:
+        from mcp_switchyard.gateway import validator  # its library is large, and most gateways do without
+
+        schema = entry.definition["inputSchema"]
+        try:
+            entry.validator = Compiled(validator.compile_schema(schema), weight(schema))
+        except ValueError as error:
+            entry.validator = Compiled(None, 0, str(error).partition("\n")[0][:300])
+            log.warning("a schema does not compile", upstream=upstream, tool=entry.name, cause=entry.validator.problem)
+    result: Compiled = entry.validator
+    return result
+
+
+def weight(schema: Any) -> float:
+    """The parts of the schema with its references written out. Infinite if they cannot be."""
+    known: dict[str, float] = {}
+
+    def of_pointer(pointer: str) -> float:
+        if pointer not in known:
+            known[pointer] = math.inf  # stands if the target leads back here
+            node = schema if pointer.startswith("#/") else None
+            for key in unquote(pointer).split("/")[1:]:
+                node = node.get(key.replace("~1", "/").replace("~0", "~")) if isinstance(node, dict) else None
+            known[pointer] = math.inf if node is None else of(node)
+        return known[pointer]
+
+    def of(node: Any) -> float:
+        if isinstance(node, list):
+            return 1 + sum(map(of, node))
+        if not isinstance(node, dict):
+            return 1
+        has_own_base = node is not schema and isinstance(node.get("$id"), str)
+        # The unevaluated* keywords evaluate their siblings again, at each level.
+        if has_own_base or not node.keys().isdisjoint(("$dynamicRef", "$recursiveRef", "unevaluatedProperties", "unevaluatedItems")):
+            return math.inf
+        pointer = node.get("$ref")
+        return 1 + sum(map(of, node.values())) + (of_pointer(pointer) if isinstance(pointer, str) else 0)
+
+    try:
+        return of(schema)
+    except RecursionError:
+        return math.inf
+
+
+class Validation:
+    """What might take long runs in a child process, since nothing else can be stopped."""
+
+    def __init__(self) -> None:
+        self._worker: asyncio.subprocess.Process | None = None
+        self._turn = asyncio.Lock()
+
+    async def check(self, upstream: str, entry: Entry, request: Message) -> Message | None:
+        """A tool result that says what is wrong, or None."""
+        schema = compiled(upstream, entry)
+        if schema.validator is None:
+            return None
+        arguments = json.encode(request.params.get("arguments"))
+        arguments = b"{}" if arguments == b"null" else arguments
+        if schema.weight * len(arguments) <= INLINE_WORK:
+            complaint = schema.validator(arguments)
+        else:
+            complaint = await self._in_worker(entry, arguments)
+        if not complaint:
+            return None
+        content = [{"type": "text", "text": f"Invalid arguments for {entry.name}:\n{complaint}"}]
+        return messages.response(request.id, {"resultType": methods.COMPLETE_RESULT, "content": content, "isError": True})
+
+    async def _in_worker(self, entry: Entry, arguments: bytes) -> str:
+        async with self._turn:
+            try:
+                worker = self._worker = self._worker or await _start_worker()
+                assert worker.stdin and worker.stdout
+                worker.stdin.writelines((b"%d %d\n" % (len(entry.raw), len(arguments)), entry.raw, arguments))
+                if line := await asyncio.wait_for(worker.stdout.readline(), TIME_LIMIT):
+                    return str(json.parse(line))
+            except TimeoutError:
+                pass
+            except BaseException:
+                await self.close()
+                raise
+            await self.close()
+            return f"- they could not be checked against the tool's schema within {TIME_LIMIT:g} s"
+
+    async def close(self) -> None:
+        worker, self._worker = self._worker, None
+        if worker and worker.returncode is None:
+            worker.kill()
+            await worker.wait()
+
+
+async def _start_worker() -> asyncio.subprocess.Process:
+    pipe = asyncio.subprocess.PIPE
+    command = (sys.executable, "-P", "-m", f"{__package__}.validator")
+    worker = await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe, start_new_session=True)
+    assert worker.stdout
+    await asyncio.wait_for(worker.stdout.readline(), START_LIMIT)
+    return worker

@@ -1,0 +1,110 @@
+"""Who is calling: API keys and JWTs, and the metadata that tells a client where to log in."""
+
+import hashlib
+import hmac
+import time
+from typing import TYPE_CHECKING
+
+from multidict import MultiMapping
+from yarl import URL
+
+from mcp_switchyard.config.settings import Auth
+from mcp_switchyard.protocol.context import Caller
+from mcp_switchyard.protocol.errors import Failure, Kind
+from mcp_switchyard.upstream.runtime import Runtime
+
+if TYPE_CHECKING:
+    from mcp_switchyard.server.tokens import Verifier
+
+METADATA_PATH = "/.well-known/oauth-protected-resource"
+MAX_CACHED = 10_000
+RECHECK_AFTER = 300.0  # so that a key which the issuer has withdrawn stops working
+
+
+class Refused(Exception):
+    """Why a token is no good, in words that are safe in a header."""
+
+    def __init__(self, cause: str, error: str = "invalid_token") -> None:
+        self.cause = cause
+        self.error = error
+
+
+def _hash(key: str) -> bytes:
+    return hashlib.sha256(key.encode(errors="replace")).digest()
+
+
+class Authenticator:
+    def __init__(self, settings: Auth, public_url: str | None, runtime: Runtime) -> None:
+        self.settings = settings
+        self.public_url = public_url
+        self._keys = [
+            (bytes.fromhex(key[7:]) if key.startswith("sha256:") else _hash(key), Caller(name, f"key:{name}"))
+            for name, key in settings.api_keys.items()
+        ]
+        self._verified: dict[bytes, tuple[Caller, float]] = {}  # by the hash of the header
+        self._verifier: Verifier | None = None
+        if settings.jwt:
+            from mcp_switchyard.server import tokens  # its cryptography is slow to import
+
+            self._verifier = tokens.Verifier(settings.jwt, runtime)
+
+    def cached(self, headers: MultiMapping[str]) -> Caller | None:
+        sent = headers.getall("Authorization", ())
+        caller, until = self._verified.get(_hash(sent[0]), (None, 0)) if len(sent) == 1 else (None, 0)
+        return caller if time.time() < until else None
+
+    async def authenticate(self, headers: MultiMapping[str]) -> Caller:
+        sent = headers.getall("Authorization", ())
+        scheme, _, token = sent[0].strip().partition(" ") if len(sent) == 1 else ("", "", "")
+        if scheme.lower() != "bearer" or not (token := token.strip()):
+            raise self._challenge(None, headers)
+        hashed = _hash(token)
+        matches = [caller for known, caller in self._keys if hmac.compare_digest(known, hashed)]
+        try:
+            if matches:
+                caller = matches[0]
+            elif self._verifier:
+                caller = await self._verifier.verify(token)
+            else:
+                raise Refused("The API key is not known")
+        except Refused as refused:
+            raise self._challenge(refused, headers) from None
+        if len(self._verified) >= MAX_CACHED:
+            del self._verified[next(iter(self._verified))]
+        until = time.time() + RECHECK_AFTER
+        self._verified[_hash(sent[0])] = caller, min(until, float(caller.claims.get("exp", until)))
+        return caller
+
+    def _resource(self, headers: MultiMapping[str]) -> str:
+        audience = self.settings.jwt.audience if self.settings.jwt else ""
+        if self.public_url or audience.startswith(("http://", "https://")):
+            return self.public_url or audience
+        return f"http://{headers.get('Host', 'localhost')}/mcp".replace('"', "")
+
+    def metadata(self, headers: MultiMapping[str]) -> dict[str, object] | None:
+        """RFC 9728."""
+        jwt = self.settings.jwt
+        if jwt is None:
+            return None
+        document = {"resource": self._resource(headers), "authorization_servers": [jwt.issuer]}
+        scopes = {"scopes_supported": jwt.scopes} if jwt.scopes else {}
+        return {**document, "bearer_methods_supported": ["header"], **scopes}
+
+    def _challenge(self, refused: Refused | None, headers: MultiMapping[str]) -> Failure:
+        fields = {"error": refused.error, "error_description": refused.cause} if refused else {}
+        if jwt := self.settings.jwt:
+            origin, path = _origin_and_path(self._resource(headers))
+            fields["resource_metadata"] = f"{origin}{METADATA_PATH}{path}"
+            fields |= {"scope": " ".join(jwt.scopes)} if jwt.scopes else {}
+        challenge = "Bearer " + ", ".join(f'{key}="{value}"' for key, value in (fields or {"realm": "mcp"}).items())
+        kind = Kind.FORBIDDEN if refused and refused.error == "insufficient_scope" else Kind.UNAUTHENTICATED
+        message = refused.cause if refused else "Authentication is required"
+        return Failure(kind, message, "Send Authorization: Bearer and a valid token.", headers={"WWW-Authenticate": challenge})
+
+
+def _origin_and_path(resource: str) -> tuple[str, str]:
+    try:
+        url = URL(resource)
+        return str(url.origin()), url.raw_path.rstrip("/")
+    except ValueError:
+        return "", ""

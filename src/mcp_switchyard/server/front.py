@@ -1,0 +1,46 @@
+"""The parts of the edge that one configuration decides."""
+
+from multidict import MultiMapping
+
+from mcp_switchyard.config.settings import Auth
+from mcp_switchyard.gateway.gateway import Gateway
+from mcp_switchyard.protocol import json
+from mcp_switchyard.protocol.context import Context, digest
+from mcp_switchyard.server.auth import METADATA_PATH, Authenticator
+from mcp_switchyard.server.origins import Origins
+from mcp_switchyard.upstream.runtime import Runtime
+
+
+class Front:
+    def __init__(self, gateway: Gateway, runtime: Runtime, previous: "Front | None") -> None:
+        settings = gateway.settings
+        self.gateway = gateway
+        self.origins = Origins(settings, settings.listen)
+        self.authenticator: Authenticator | None = None
+        if isinstance(settings.auth, Auth):
+            old = previous.authenticator if previous else None
+            is_same = old and (old.settings, old.public_url) == (settings.auth, settings.public_url)
+            self.authenticator = old if is_same else Authenticator(settings.auth, settings.public_url, runtime)
+        forwarded = {name.lower() for each in settings.upstreams.values() for name in each.forward_headers}
+        self._forwarded = sorted(forwarded - {"authorization"})
+        self._anonymous = [*self._forwarded, "authorization"]
+
+    def owner(self, context: Context) -> str | None:
+        """A caller or a session stays the same owner when its token is refreshed."""
+        caller, headers = context.caller, context.headers
+        known = f"{context.session or ''}/{caller.id}" if caller else context.session
+        names = self._forwarded if known else self._anonymous
+        for name in names:
+            if name in headers:
+                return digest(known, *[headers.getall(each, None) for each in names])
+        return known
+
+    async def resource_metadata(self, headers: MultiMapping[str]) -> bytes | None:
+        """The gateway's own, or that of the upstream which checks the tokens."""
+        if self.authenticator:
+            document = self.authenticator.metadata(headers)
+            return json.encode(document) if document else None
+        for upstream in self.gateway.upstreams.values():
+            if upstream.settings.forwards_authorization and (found := await upstream.well_known(METADATA_PATH)):
+                return found
+        return None

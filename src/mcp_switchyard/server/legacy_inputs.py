@@ -1,0 +1,112 @@
+"""Turns `input_required` into requests to a legacy client, and its answers into the next round."""
+
+import asyncio
+import secrets
+
+import msgspec
+
+from mcp_switchyard.eras import inputs
+from mcp_switchyard.gateway.gateway import Serve
+from mcp_switchyard.protocol import json, messages, methods
+from mcp_switchyard.protocol.context import Context
+from mcp_switchyard.protocol.errors import Failure, Kind, quote
+from mcp_switchyard.protocol.json import Members
+from mcp_switchyard.protocol.messages import Message
+from mcp_switchyard.upstream import calls
+from mcp_switchyard.upstream.runtime import Runtime
+
+MAX_ROUNDS = 100
+MAX_QUESTIONS = 100
+EMPTY_ROUND_PAUSE = 0.1
+
+
+class Questions:
+    """A question's id names the process that waits for its answer."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self.open: dict[str, tuple[str | None, asyncio.Future[Message]]] = {}
+        runtime.state.subscribe(f"answers:{runtime.process_id}", self._receive)
+
+    async def converse(self, serve: Serve, request: Message, reply: Message, context: Context, may_stream: bool) -> Message:
+        context.is_follow_up = True
+        try:
+            for number in range(MAX_ROUNDS):
+                if reply.result is None or reply.result.get("resultType") != methods.INPUT_REQUIRED:
+                    return reply
+                asked = json.members(reply.result.get("inputRequests"))
+                if asked and not may_stream:
+                    hint = "Send Accept: application/json, text/event-stream."
+                    raise Failure(Kind.NOT_ACCEPTABLE, "The upstream asks for input, which needs a stream", hint)
+                params = request.params | {"requestState": reply.result["requestState"]}
+                if asked:
+                    params["inputResponses"] = json.raw(await self._ask(asked, context))
+                else:
+                    await asyncio.sleep(EMPTY_ROUND_PAUSE)
+                reply = await serve(messages.replace(request, id=f"round-{number + 2}", params=params), context)
+                reply.id = request.id
+            raise calls.bad_reply(f"it asked for input more than {MAX_ROUNDS} times")
+        except BaseException:
+            if context.open_call:
+                context.open_call.cancel()
+            raise
+
+    async def _ask(self, asked: Members, context: Context) -> dict[str, Members]:
+        if len(asked) > MAX_QUESTIONS:
+            raise calls.bad_reply(f"it asks more than {MAX_QUESTIONS} questions at once")
+        questions = {key: self._question(raw, context) for key, raw in asked.items()}
+        answers: dict[str, Members] = {}
+        seconds, loop = self._runtime.limits.input, asyncio.get_running_loop()
+        try:
+            for question in questions.values():
+                self.open[str(question.id)] = context.session, loop.create_future()
+                await context.emit(question)
+            async with asyncio.timeout(seconds):
+                for key, question in questions.items():
+                    answer = await self.open[str(question.id)][1]
+                    if answer.result is not None:
+                        answers[key] = answer.result
+                    elif context.open_call and answer.error is not None:
+                        context.open_call.refuse(key, answer.error)
+                    else:  # a modern upstream has no way to be told
+                        message = f"The client refused {question.method}: {answer.error_text}"
+                        raise Failure(Kind.EXCHANGE_LOST, message, "Call again to be asked again.")
+        except TimeoutError:
+            message = f"The client gave no input within {seconds:g} s"
+            raise Failure(Kind.EXCHANGE_LOST, message, "Answer sooner, or raise limits.input.", sent=True) from None
+        finally:
+            for question in questions.values():
+                self.open.pop(str(question.id), None)
+        return answers
+
+    def _question(self, raw: json.Raw, context: Context) -> Message:
+        fields = json.members(raw)
+        method, params = json.text(fields.get("method")) or "", json.members(fields.get("params"))
+        if method not in inputs.CAPABILITY_OF:
+            raise calls.bad_reply(f"it asks for {quote(method)}, which no client answers")
+        if required := inputs.lacking(method, params, context.capabilities):
+            raise inputs.missing_capability(required)
+        id = f"{self._runtime.process_id}-{secrets.token_hex(8)}"
+        if json.text(params.get("mode")) == "url":
+            params.setdefault("elicitationId", json.raw(id))
+        return Message("2.0", id, method, params)
+
+    async def answer(self, answer: Message, session: str | None) -> None:
+        process, _, _ = str(answer.id).partition("-")
+        if process == self._runtime.process_id:
+            self._settle(answer, session)
+            return
+        payload = msgspec.msgpack.encode([session, messages.encode(answer)])
+        if not await self._runtime.state.publish(f"answers:{process[:64]}", payload):
+            message = "No request with this id waits here. It may wait in another gateway process"
+            hint = "Several gateway processes need `state: redis://…`, or affinity in front of them."
+            raise Failure(Kind.EXCHANGE_LOST, message, hint)
+
+    def _receive(self, payload: bytes) -> None:
+        session, data = msgspec.msgpack.decode(payload)
+        self._settle(messages.decode(data), session)
+
+    def _settle(self, answer: Message, session: str | None) -> None:
+        asked_session, future = self.open.get(str(answer.id), (None, None))
+        if future and not future.done() and asked_session == session:
+            future.set_result(answer)

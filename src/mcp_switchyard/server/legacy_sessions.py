@@ -1,0 +1,101 @@
+"""What is known of a legacy client's session: its id says most of it, and `state` holds the rest."""
+
+import asyncio
+import math
+from collections.abc import Callable
+from time import monotonic
+from typing import Protocol
+from weakref import WeakValueDictionary
+
+import msgspec
+
+from mcp_switchyard.eras import requests, sessions
+from mcp_switchyard.eras.sessions import Greeting
+from mcp_switchyard.protocol.context import NO_CAPABILITIES, Caller, digest
+from mcp_switchyard.protocol.errors import Failure, Kind
+from mcp_switchyard.protocol.meta import LEGACY
+from mcp_switchyard.state.base import State
+
+DEFAULT_LOG_LEVEL = "info"
+RECORD_TTL = 7 * 86400.0
+REREAD_AFTER = 5.0  # in case word of a change was lost
+MAX_CACHED = 2000
+
+
+class Record(msgspec.Struct, omit_defaults=True):
+    """What a session gains after `initialize`. Most never have one."""
+
+    log_level: str = DEFAULT_LOG_LEVEL
+    subscriptions: list[str] = []
+    is_deleted: bool = False
+
+
+class Stream(Protocol):
+    def follow(self) -> asyncio.Future[None]: ...
+
+    def end(self) -> None: ...
+
+
+class ClientSession:
+    __slots__ = ("__weakref__", "calls", "changing", "greeting", "key", "meta", "read_at", "record", "stream")
+
+    def __init__(self, key: str | None, greeting: Greeting) -> None:
+        self.key = key  # None for a one-off request
+        self.greeting = greeting
+        self.read_at = -math.inf
+        self.calls: dict[object, Callable[[str], None]] = {}  # how to end each request under way, by its id
+        self.stream: Stream | None = None
+        self.changing: asyncio.Lock | None = None
+        self.adopt(Record())
+
+    def adopt(self, record: Record) -> None:
+        self.record = record
+        self.meta = requests.session_meta(self.greeting, record.log_level)
+
+
+class ClientSessions:
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._recent: dict[tuple[str, str | None], ClientSession] = {}
+        self.by_key: WeakValueDictionary[str, ClientSession] = WeakValueDictionary()  # those in use, too
+        self._one_offs = {version: ClientSession(None, Greeting(version, NO_CAPABILITIES)) for version in LEGACY}
+
+    def one_off(self, version: str) -> ClientSession:
+        return self._one_offs[version]
+
+    def cached(self, session_id: str, caller: Caller | None) -> ClientSession | None:
+        session = self._recent.get((session_id, caller.id if caller else None))
+        is_good = session and monotonic() - session.read_at < REREAD_AFTER and not session.record.is_deleted
+        return session if is_good else None
+
+    async def find(self, session_id: str, caller: Caller | None) -> ClientSession:
+        greeting = sessions.read(session_id, caller)
+        if greeting is None:
+            raise _unknown()
+        key = digest(session_id)
+        session = self.by_key.get(key) or self.by_key.setdefault(key, ClientSession(key, greeting))
+        if len(self._recent) >= MAX_CACHED:
+            del self._recent[next(iter(self._recent))]
+        self._recent[session_id, caller.id if caller else None] = session
+        await self.reread(session)
+        if session.record.is_deleted:
+            raise _unknown()
+        return session
+
+    async def reread(self, session: ClientSession) -> None:
+        stored = await self._state.get(f"session:{session.key}")
+        session.read_at = monotonic()
+        if stored is not None:  # if the store has lost the record, what was last seen of it stands
+            session.adopt(msgspec.json.decode(stored, type=Record))
+
+    async def change(self, session: ClientSession, edit: Callable[[Record], Record]) -> None:
+        session.changing = session.changing or asyncio.Lock()
+        async with session.changing:
+            await self.reread(session)
+            record = edit(session.record)
+            await self._state.put(f"session:{session.key}", msgspec.json.encode(record), RECORD_TTL)
+            session.adopt(record)
+
+
+def _unknown() -> Failure:
+    return Failure(Kind.UNKNOWN_SESSION, "Session not found", "Send initialize, with no Mcp-Session-Id.")

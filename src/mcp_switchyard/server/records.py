@@ -1,0 +1,85 @@
+"""What is kept of each request: its metrics, its log line, its span, and the recent refusals."""
+
+from collections import deque
+from datetime import UTC, datetime
+from time import monotonic
+
+from msgspec import Struct
+
+from mcp_switchyard.gateway.reports import Refusal
+from mcp_switchyard.protocol import meta
+from mcp_switchyard.protocol.context import Context
+from mcp_switchyard.protocol.errors import Kind
+from mcp_switchyard.protocol.messages import Message
+from mcp_switchyard.server.relay import Relay
+from mcp_switchyard.telemetry.log import RequestLine, RequestLog
+from mcp_switchyard.telemetry.metrics import Metrics
+from mcp_switchyard.telemetry.outcomes import outcome_of
+
+MAX_TEXT = 200
+_REFUSALS = {kind.label for kind in Kind if kind.fault != "upstream"} - {"http_method", "not_found"}
+
+
+class Exchange(Struct, gc=False):
+    """One HTTP request and its reply."""
+
+    relay: Relay
+    context: Context
+    request: Message | None = None
+    reply: Message | bytes | None = None
+    status: int = 200
+    held: int = 0  # bytes that count against the cap on bodies
+    is_lenient: bool = False  # JSON-RPC errors go with status 200
+    outcome: str | None = None  # where the reply does not tell it
+    error: str | None = None
+
+    @property
+    def outcome_so_far(self) -> str:
+        if self.outcome is not None:
+            return self.outcome
+        return outcome_of(self.reply) if isinstance(self.reply, Message) else ""
+
+
+class Recorder:
+    def __init__(self, metrics: Metrics, request_log: RequestLog) -> None:
+        self.refusals: deque[Refusal] = deque(maxlen=50)  # newest first
+        self._metrics = metrics
+        self._log = request_log
+
+    def record(self, exchange: Exchange) -> None:
+        context, metrics = exchange.context, self._metrics
+        outcome, seconds = exchange.outcome_so_far, monotonic() - exchange.relay.began
+        metrics.server_duration.observe(seconds, context.method_label, context.tool_label, context.upstream, outcome)
+        if context.upstream_seconds and not context.is_follow_up:
+            metrics.overhead.observe(max(0, seconds - context.upstream_seconds))
+        if context.version:
+            metrics.requests.add("modern" if context.version == meta.MODERN else "legacy", context.version)
+        now = datetime.now(UTC)
+        if outcome in _REFUSALS:
+            time = now.isoformat(timespec="seconds")
+            self.refusals.appendleft(Refusal(time, context.request_id, context.method_label, context.tool_label, outcome))
+        if context.span:
+            context.span.end(outcome, context)
+        method = exchange.request.method[:MAX_TEXT] if exchange.request else context.method_label
+        name = context.name
+        if name is not None:
+            name = name.partition("?")[0][:MAX_TEXT]  # the query of a resource's URI may hold a secret
+        self._log.write(
+            RequestLine(
+                now,
+                "info",
+                "request",
+                context.request_id,
+                method or "response",
+                context.version,
+                exchange.relay.status,
+                outcome or "ok",
+                round(seconds * 1000, 3),
+                name,
+                context.caller.name if context.caller else None,
+                context.upstream,
+                context.rule,
+                context.decision,
+                exchange.error,
+            )
+        )

@@ -1,0 +1,137 @@
+"""The store that several gateway processes share, in Redis or Valkey."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+from limits.aio.storage import RedisStorage
+from limits.aio.strategies import FixedWindowRateLimiter
+from redis.asyncio import BlockingConnectionPool, Redis
+from redis.exceptions import RedisError
+
+from mcp_switchyard.state.memory import Memory
+from mcp_switchyard.state.rates import parse_rate
+from mcp_switchyard.telemetry import log
+
+PREFIX = "switchyard:1:"  # the number is the version of the format
+TIMEOUT = 1.0
+RECONNECT_EVERY = 0.5
+PING_EVERY = 2.0
+
+T = TypeVar("T")
+_DOWN = (RedisError, OSError, TimeoutError)
+
+
+class Shared:
+    """While Redis is down, this process's memory stands in for it."""
+
+    is_shared = True
+
+    def __init__(self, url: str) -> None:
+        self.is_up = False
+        self._local = Memory()
+        pool = BlockingConnectionPool.from_url(url, max_connections=32, socket_connect_timeout=TIMEOUT)
+        self._redis: Any = Redis.from_pool(pool)
+        options: dict[str, Any] = {"connection_pool": pool, "key_prefix": PREFIX + "rate"}
+        self._limiter = FixedWindowRateLimiter(RedisStorage(f"async+{url}", implementation="redispy", **options))
+        self._tried = asyncio.Event()
+        self._is_known_down = False
+
+    async def start(self) -> None:
+        self._listening = asyncio.create_task(self._listen())
+        await self._tried.wait()
+
+    async def close(self) -> None:
+        while not self._listening.done():  # the client can swallow one cancellation
+            self._listening.cancel()
+            await asyncio.wait([self._listening], timeout=0.1)
+        with contextlib.suppress(*_DOWN):
+            await self._redis.aclose()
+
+    async def _listen(self) -> None:
+        """Delivers messages, and is the one that finds Redis up again."""
+        while True:
+            try:
+                async with self._redis.pubsub() as subscription:
+                    async with asyncio.timeout(TIMEOUT):
+                        await subscription.subscribe(*(PREFIX + name for name in ("", *self._local.receivers)))
+                    await self._receive(subscription)
+            except _DOWN as error:
+                self._lose(error)
+            await asyncio.sleep(RECONNECT_EVERY)
+
+    async def _receive(self, subscription: Any) -> None:
+        while True:
+            message = await subscription.get_message(timeout=PING_EVERY if self.is_up else RECONNECT_EVERY)
+            if message is None:
+                async with asyncio.timeout(TIMEOUT):
+                    await subscription.ping()
+                    message = await subscription.get_message(timeout=None)
+            if not self.is_up:
+                self.is_up, self._is_known_down = True, False
+                self._tried.set()
+                log.info("state is shared through Redis")
+            if message and message["type"] == "message":
+                try:
+                    await self._local.publish(message["channel"].decode().removeprefix(PREFIX), message["data"])
+                except ValueError as error:
+                    log.error("a message from another gateway is unreadable", error=error)
+
+    def _lose(self, error: BaseException) -> None:
+        if not self._is_known_down:
+            log.warning("Redis does not answer, so state is local for now", cause=type(error).__name__)
+        self.is_up, self._is_known_down = False, True
+        self._tried.set()
+
+    async def _either(self, shared: Callable[[], Awaitable[T]], local: Callable[[], Awaitable[T]]) -> T:
+        if self.is_up:
+            try:
+                async with asyncio.timeout(TIMEOUT):
+                    return await shared()
+            except _DOWN as error:
+                self._lose(error)
+        return await local()
+
+    async def get(self, key: str) -> bytes | None:
+        value = await self._either(lambda: self._redis.get(PREFIX + key), lambda: self._local.get(key))
+        return await self._local.get(key) if value is None else value  # it may date from an outage
+
+    async def put(self, key: str, value: bytes, ttl: float) -> None:
+        async def shared() -> None:
+            await self._redis.set(PREFIX + key, value, px=_milliseconds(ttl))
+            await self._local.delete(key)
+
+        await self._either(shared, lambda: self._local.put(key, value, ttl))
+
+    async def add(self, key: str, value: bytes, ttl: float) -> bytes:
+        async def shared() -> bytes:
+            transaction = self._redis.pipeline().set(PREFIX + key, value, px=_milliseconds(ttl), nx=True)
+            return bytes((await transaction.get(PREFIX + key).execute())[1] or value)
+
+        return await self._either(shared, lambda: self._local.add(key, value, ttl))
+
+    async def delete(self, key: str) -> None:
+        await self._local.delete(key)
+        await self._either(lambda: self._redis.delete(PREFIX + key), lambda: self._local.delete(key))
+
+    async def publish(self, channel: str, payload: bytes) -> bool:
+        local = lambda: self._local.publish(channel, payload)  # noqa: E731
+        return bool(await self._either(lambda: self._redis.publish(PREFIX + channel, payload), local))
+
+    def subscribe(self, channel: str, receive: Callable[[bytes], None]) -> None:
+        self._local.subscribe(channel, receive)
+
+    async def hit(self, limit: str, bucket: str) -> float:
+        async def shared() -> float:
+            rate = parse_rate(limit)
+            if await self._limiter.hit(rate, bucket):
+                return 0
+            return max(0.001, (await self._limiter.get_window_stats(rate, bucket)).reset_time - time.time())
+
+        return await self._either(shared, lambda: self._local.hit(limit, bucket))
+
+
+def _milliseconds(seconds: float) -> int:
+    return max(1, round(seconds * 1000))
