@@ -1,1 +1,5 @@
-"""The admin listener: metrics, health, status."""
+"""The admin listener: metrics, health and status. It has no authentication, shows no secret and changes nothing."""
+
+from mcp_switchyard.admin.routes import make_admin_app
+
+__all__ = ["make_admin_app"]

@@ -88,7 +88,9 @@ class Catalog:
         async def outcome(number: int) -> Listing | Failure:
             shelf, fetch = shelves[number], fetches[number]
             await shelf.wait(fetch)
-            if fetch.task.done() and shelf.scope(context) != scopes[number]:  # it keeps a session for each owner
+            if (
+                fetch.task.done() and shelf.scope(context) != scopes[number]
+            ):  # it keeps a session for each owner
                 await shelf.wait((fetch := shelf.fetch(context, round))._replace(began=began))
             if not fetch.task.done() or fetch.task.cancelled():
                 return calls.unavailable(f"it sent no list within {shelf.upstream.runtime.limits.list:g} s")
@@ -113,7 +115,9 @@ class Catalog:
             self._admit(shelf, contents, round, new.is_personal)
         if shelf.kind is ListKind.TOOLS and old and old.contents is not contents:
             about = next(iter(self.shelves[None][shelf.upstream.name].listings.values()), None)
-            self.changelog.observe(shelf.upstream.name, old, new, new.server or (about and about.server))
+            self.changelog.observe(
+                shelf.upstream.name, old, new, new.server or (about.server if about else None)
+            )
         self.evict(shelf, scope)
         self._disinherit(shelf)
         shelf.listings[scope], shelf.newest, shelf.failure = new, new, None
@@ -134,7 +138,9 @@ class Catalog:
         self.links.add(upstream, _links(contents), claim)
         self.version += 1
         if contents.flaw:
-            log.warning("a list may be incomplete", upstream=upstream, method=shelf.kind.method, cause=contents.flaw)
+            log.warning(
+                "a list may be incomplete", upstream=upstream, method=shelf.kind.method, cause=contents.flaw
+            )
         known = shelf.newest.contents.entries if shelf.newest else {}
         for name, entry in contents.entries.items() if shelf.kind is ListKind.TOOLS else ():
             if known.get(name) is entry:
@@ -166,7 +172,9 @@ class Catalog:
     def _trim(self) -> None:
         """Each shelf keeps its newest listing, which holds the upstream's names for it."""
         while self.size > self.settings.max_size:
-            spare = ((shelf, scope) for shelf, scope in self._by_age if shelf.listings[scope] is not shelf.newest)
+            spare = (
+                (shelf, scope) for shelf, scope in self._by_age if shelf.listings[scope] is not shelf.newest
+            )
             if (oldest := next(spare, None)) is None:
                 return
             self.evict(*oldest)
@@ -174,7 +182,9 @@ class Catalog:
     def failed(self, shelf: Shelf, failure: Failure) -> None:
         is_news = shelf.failure is None or shelf.failure.kind is not failure.kind
         if is_news and shelf.kind and failure.kind.fault != "client" and shelf.upstream.is_up is not False:
-            log.warning("a list failed", upstream=shelf.upstream.name, method=shelf.kind.method, cause=failure.message)
+            log.warning(
+                "a list failed", upstream=shelf.upstream.name, method=shelf.kind.method, cause=failure.message
+            )
         shelf.failure = failure
 
 

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from time import monotonic
 from typing import Any
 
-from msgspec import Struct
+from msgspec import UNSET, Struct
 
 from mcp_switchyard.catalog import diff
 from mcp_switchyard.catalog.entries import MAX_DEPTH, Entry
@@ -81,7 +81,9 @@ class Changelog:
             for field in change.fields[:MAX_FIELDS]
         ]
         time = datetime.now(UTC).isoformat(timespec="seconds")
-        self.history.appendleft(Record(time, upstream, server, change.tool, change.action, change.severity, fields))
+        self.history.appendleft(
+            Record(time, upstream, server, change.tool, change.action, change.severity, fields)
+        )
 
 
 def _definition(entry: Entry | None) -> Any:
@@ -89,7 +91,7 @@ def _definition(entry: Entry | None) -> Any:
 
 
 def _short(value: Any) -> Any:
-    if value is diff.UNSET:
+    if value is UNSET:
         return value
-    data = bytes(json.raw(value))
-    return json.Raw(data) if len(data) <= MAX_VALUE else data[:MAX_VALUE].decode(errors="replace") + "…"
+    data = json.encode(json.raw(value))
+    return value if len(data) <= MAX_VALUE else data[:MAX_VALUE].decode(errors="replace") + "…"

@@ -4,7 +4,7 @@ import asyncio
 import itertools
 from hashlib import blake2b
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from mcp_switchyard.catalog.entries import Entry
 from mcp_switchyard.protocol import json, meta, methods
@@ -40,7 +40,7 @@ class Contents:
 
 
 class Reading(Struct):
-    pages: list[json.Raw] = []
+    pages: list[Raw] = []
     about: Members = {}
     ttl: float = float("inf")
     is_public: bool = True
@@ -78,7 +78,7 @@ async def read(upstream: Upstream, kind: ListKind | None, context: Context) -> R
             reading.about = {key: raw.copy() for key, raw in reply.result.items()}
             return reading
         page = reply.result.get(kind.member)
-        if page is None or memoryview(page)[:1] != b"[":
+        if page is None or memoryview(page)[0] != ord("["):
             raise calls.bad_reply(f"its result for {method} has no array `{kind.member}`")
         reading.pages.append(page)
         if (size := size + len(page)) > limits.reply_body:
@@ -119,5 +119,7 @@ async def examine(
     size = sum(map(len, (*reading.pages, *reading.about.values())))
     contents = Contents(digest, entries, size, reading.flaw)
     contents.about = reading.about
-    is_reordered = kind and previous and previous.flaw == contents.flaw and previous.entries == contents.entries
+    is_reordered = (
+        kind and previous and previous.flaw == contents.flaw and previous.entries == contents.entries
+    )
     return previous if previous and is_reordered and not contents.nameless else contents

@@ -72,7 +72,8 @@ class Lock:
             locked = self.upstreams.get(upstream, {}).get(entry.original)
             change = None if entry.dropped else diff.compare(entry.name, locked, entry.definition)
             paths = ", ".join("/".join(field.path) for field in change.fields[:5]) if change else ""
-            entry.drift = self, change and (f"it differs from the lock at {paths}" if paths else "it is not in the lock")
+            drift = f"it differs from the lock at {paths}" if paths else "it is not in the lock"
+            entry.drift = self, drift if change else None
         return entry.drift[1]
 
     def bindings(self, upstream: str, original: str) -> frozenset[str]:

@@ -162,7 +162,7 @@ class Shelf:
             digest = reading.fingerprint(read)
             previous = self.listings.get(scope) or self.newest
             contents = self.contents.get(digest) or await reading.examine(
-                self.upstream, self.kind, read, digest, previous and previous.contents
+                self.upstream, self.kind, read, digest, previous.contents if previous else None
             )
         except (Failure, TimeoutError) as error:
             failure = error if isinstance(error, Failure) else calls.timed_out(1.5 * limits.start)

@@ -1,5 +1,6 @@
 """Hosts, listening addresses and URLs."""
 
+import re
 from ipaddress import ip_address
 
 from yarl import URL
@@ -23,3 +24,12 @@ def is_loopback(host: str) -> bool:
 def redact(url: str | URL) -> str:
     """Where a URL points. Its user, path and query may each hold a secret."""
     return str(URL(url).origin())
+
+
+def is_http_url(text: str) -> bool:
+    try:
+        url = URL(text)
+        is_whole = url.scheme in ("http", "https") and url.host and url.port
+    except ValueError:
+        return False
+    return bool(is_whole) and len(text.split()) == 1 and not re.search(r"[,;] *https?://", text)

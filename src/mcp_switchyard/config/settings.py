@@ -61,12 +61,16 @@ class UpstreamSettings(Section, frozen=True):
     forward_headers: Annotated[Texts, doc("Client headers to pass on. Trace context always passes.")] = ()
     identity_headers: Annotated[dict[str, str], doc("Header: the caller's claim, or `name`, to send.")] = {}
     same_resource: Annotated[
-        bool, doc("Under `auth`, allow a caller's JWT to be forwarded: this upstream is its audience too.")
+        bool, doc("Clients' tokens are meant for this upstream too, so `Authorization` may be forwarded.")
     ] = False
     oauth: Annotated[OAuth | None, doc("Get a bearer token for this upstream.")] = None
     tls: Annotated[UpstreamTls | None, doc("A private CA, or a client certificate.")] = None
     timeout: Annotated[Timeout | None, doc("How long a call may take. Default: `limits.call`.")] = None
     max_calls: Annotated[Count | None, doc("Calls at once; one more gets 503. Default: no cap.")] = None
+
+    @property
+    def tls_files(self) -> list[Path]:
+        return [path for path in (self.tls.ca, self.tls.cert, self.tls.key) if path] if self.tls else []
 
     @property
     def forwards_authorization(self) -> bool:

@@ -110,7 +110,7 @@ def _needs_wrapping(tool: bytes) -> bool:
 
 
 def _is_wrapped(structured: Raw, definition: bytes | None) -> bool:
-    if memoryview(structured)[:1] == b"{" or structured == json.raw(None):
+    if memoryview(structured)[0] == ord("{") or structured == json.raw(None):
         return definition is not None and _needs_wrapping(definition)
     return True
 

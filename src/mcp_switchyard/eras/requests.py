@@ -93,7 +93,9 @@ def discover_result(initialized: Members) -> Members:
         "capabilities": without_tasks(declared) if isinstance(declared, dict) else {},
         "_meta": {meta.SERVER_INFO: json.parse(initialized.get("serverInfo"))},
     }
-    return json.raw_members(result | {key: initialized[key] for key in ("instructions",) if key in initialized})
+    return json.raw_members(
+        result | {key: initialized[key] for key in ("instructions",) if key in initialized}
+    )
 
 
 def offers_modern(reply: Message) -> bool:

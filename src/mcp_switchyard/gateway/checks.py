@@ -51,17 +51,21 @@ class HeaderChecks:
             if verdict != "valid" and self.is_refused(verdict):
                 raise _refusal(header, verdict, context)
 
-    def verdicts(self, bindings: Iterable[Binding], arguments: Arguments, context: Context) -> dict[str, str | None]:
+    def verdicts(
+        self, bindings: Iterable[Binding], arguments: Arguments, context: Context
+    ) -> dict[str, str | None]:
         found = {}
         for binding in bindings:
             value = arguments.at(binding.path)
             verdict = found[binding.header] = self.verdict(binding.header, value, context)
-            if verdict != "valid" and value is not None and codec.to_text(value) is None:
-                if not (verdict == "mismatched" and self.is_refused(verdict)):
-                    raise no_header_form(binding.path)
+            is_settled = verdict in ("valid", None) or (verdict == "mismatched" and self.is_refused(verdict))
+            if not is_settled and value is not None and codec.to_text(value) is None:
+                raise no_header_form(binding.path)
         return found
 
-    def refuse_contradictions(self, bindings: Iterable[Binding], arguments: Arguments, context: Context) -> None:
+    def refuse_contradictions(
+        self, bindings: Iterable[Binding], arguments: Arguments, context: Context
+    ) -> None:
         for header, verdict in self.verdicts(bindings, arguments, context).items():
             if verdict == "mismatched" and self.is_refused(verdict):
                 self.settle(header, verdict, context)
@@ -104,7 +108,9 @@ def passed_on(context: Context, derived: dict[str, str], entries: Iterable[Entry
     for header, value in context.headers.items():
         if header not in derived and _PASSED.match(header):
             lowered = header.lower()
-            if lowered == "baggage" or not (context.span if lowered[0] == "t" else _is_bound(lowered, entries)):
+            if lowered == "baggage" or not (
+                context.span if lowered[0] == "t" else _is_bound(lowered, entries)
+            ):
                 lines += f"{header}: {value}\r\n"
     return lines
 

@@ -24,7 +24,9 @@ async def discover(names: Names, catalog: Catalog, request: Message, context: Co
         if known := shelf.for_call(context):
             outcomes[name] = known
     unknown = [name for name in shelves if name not in outcomes]
-    outcomes.update(zip(unknown, await catalog.collect(map(shelves.__getitem__, unknown), context), strict=True))
+    outcomes.update(
+        zip(unknown, await catalog.collect(map(shelves.__getitem__, unknown), context), strict=True)
+    )
     if challenge := challenge_among(outcomes):
         raise challenge
 
@@ -39,7 +41,9 @@ async def discover(names: Names, catalog: Catalog, request: Message, context: Co
             ttl, is_public = 0, False
             continue
         _unite(capabilities, json.parse(listing.contents.about.get("capabilities")))
-        if (text := json.text(listing.contents.about.get("instructions"))) and not _is_hidden(names, name, context):
+        if (text := json.text(listing.contents.about.get("instructions"))) and not _is_hidden(
+            names, name, context
+        ):
             instructions[text] = None
         ttl, is_public = min(ttl, listing.time_left(catalog.settings, now)), is_public and listing.is_public
     for capability in _LISTS & capabilities.keys():  # the gateway itself says when an upstream comes or goes
@@ -63,5 +67,7 @@ def _is_hidden(names: Names, upstream: str, context: Context) -> bool:
     """Whether a rule keeps this caller from the whole upstream."""
     if not names.router.reads_upstreams:
         return False
-    denial = names.router.plan({methods.CALL_TOOL}, None, [upstream], [upstream], ()).course(context).is_denied
+    denial = (
+        names.router.plan({methods.CALL_TOOL}, None, [upstream], [upstream], ()).course(context).is_denied
+    )
     return denial is not None and bool(denial.match.upstream or not denial.match.name)

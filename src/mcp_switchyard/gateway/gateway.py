@@ -29,7 +29,17 @@ from mcp_switchyard.upstream.upstream import Upstream
 
 Serve = Callable[[Message, Context], Awaitable[Message]]
 
-_READ_PARAMS = {"name", "uri", "arguments", "_meta", "ref", "taskId", "requestState", "inputResponses", "task"}
+_READ_PARAMS = {
+    "name",
+    "uri",
+    "arguments",
+    "_meta",
+    "ref",
+    "taskId",
+    "requestState",
+    "inputResponses",
+    "task",
+}
 _METHOD_NAME = re.compile(r"[!-~]{1,256}")
 
 
@@ -54,7 +64,9 @@ class Gateway:
         self.tasks = Tasks(self.names, self.pipeline.follow_ups, upstreams)
         self.methods = dict.fromkeys(own_handlers, UNKNOWN) | methods.METHODS
         self.methods |= {name: Method(custom.name_param) for name, custom in settings.methods.items()}
-        self._read_params = _READ_PARAMS | {each.name_param for each in self.methods.values() if each.name_param}
+        self._read_params = _READ_PARAMS | {
+            each.name_param for each in self.methods.values() if each.name_param
+        }
         self._folded_params = {json.fold(key): key for key in self._read_params}
         self._folded_methods = {json.fold(name) for name in (*self.methods, *methods.REMOVED)}
         self._answered_here: dict[str, Serve] = {
@@ -86,7 +98,9 @@ class Gateway:
 
     def serve(self, request: Message, context: Context) -> Awaitable[Message]:
         if request.id is UNSET and request.method in methods.METHODS:
-            raise Failure(Kind.INVALID_REQUEST, f"{request.method} is a request, so it needs an id", "Add one.")
+            raise Failure(
+                Kind.INVALID_REQUEST, f"{request.method} is a request, so it needs an id", "Add one."
+            )
         if answer := self._answered_here.get(request.method):
             return answer(request, context)
         method = self.methods.get(request.method) or self._unknown_method(request.method)
@@ -95,7 +109,9 @@ class Gateway:
     def _unknown_method(self, name: str) -> Method:
         """It may be an extension's. Another spelling of a known method would get past that method's rules."""
         if json.fold(name) in self._folded_methods or not _METHOD_NAME.fullmatch(name):
-            raise Failure(Kind.METHOD_NOT_FOUND, f"Method not found: {quote(name)}", "Check its spelling and era.")
+            raise Failure(
+                Kind.METHOD_NOT_FOUND, f"Method not found: {quote(name)}", "Check its spelling and era."
+            )
         return UNKNOWN
 
     async def _handle(self, handler: handlers.Handler, request: Message, context: Context) -> Message:

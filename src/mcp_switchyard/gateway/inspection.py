@@ -20,7 +20,7 @@ from mcp_switchyard.gateway.reports import (
     UpstreamReport,
 )
 from mcp_switchyard.protocol import json, messages, methods
-from mcp_switchyard.protocol.context import Context
+from mcp_switchyard.protocol.context import Caller, Context
 from mcp_switchyard.protocol.errors import Failure
 from mcp_switchyard.protocol.methods import ListKind
 from mcp_switchyard.telemetry.metrics import Metrics
@@ -101,7 +101,9 @@ def problems(gateway: Gateway) -> Iterator[Problem]:
             if failure and failure.kind.fault != "client":
                 yield Problem("list", [upstream], kind.method, failure.message, "See the upstream's own log.")
             elif shelf.newest and (flaw := shelf.newest.contents.flaw):
-                yield Problem("list", [upstream], kind.method, f"it may be incomplete: {flaw}", "Fix its paging.")
+                yield Problem(
+                    "list", [upstream], kind.method, f"it may be incomplete: {flaw}", "Fix its paging."
+                )
 
 
 def _problems_of_tool(gateway: Gateway, upstream: str, entry: Entry) -> Iterator[Problem]:
@@ -110,7 +112,9 @@ def _problems_of_tool(gateway: Gateway, upstream: str, entry: Entry) -> Iterator
         yield Problem("dropped", *at, entry.dropped, "Correct the tool's definition in the server.")
         return
     if lock and (drift := lock.drift(upstream, entry)):
-        yield Problem("drift", *at, drift, "Review it with `schemas diff`, then accept it with `schemas lock`.")
+        yield Problem(
+            "drift", *at, drift, "Review it with `schemas diff`, then accept it with `schemas lock`."
+        )
     if len(entry.name) > MAX_NAME:
         reason = f"some models refuse names of more than {MAX_NAME} characters"
         yield Problem("long_name", *at, reason, "Shorten the `prefix`, or add a `rename`.")
@@ -122,7 +126,9 @@ def _problems_of_tool(gateway: Gateway, upstream: str, entry: Entry) -> Iterator
         if lost := (standing.plan.relies_on - {each.name.lower() for each in entry.bindings}) & (
             standing.had.get(upstream) or standing.plan.relies_on.difference(*standing.had.values())
         ):
-            reason = f"its calls are refused: a rule or limit relies on the binding {min(lost)!r}, which it lacks"
+            reason = (
+                f"its calls are refused: a rule or limit relies on the binding {min(lost)!r}, which it lacks"
+            )
             yield Problem("binding", *at, reason, "Restore the annotation, or match on `arguments`.")
 
 
@@ -135,8 +141,13 @@ def unused_rules(gateway: Gateway) -> Iterator[Problem]:
             used.update(plan.rules, plan.limits)
     router, others = gateway.names.router, gateway.methods.keys() - GUARDED_AS.values()
     for rule in (*router.rules.all, *router.limits.all):
-        is_for_other = rule.match.method and rule.covers(others, rule.match.name[0] if rule.match.name else None)
-        is_for_uris = any("://" in name for name in rule.match.name) and gateway.catalog.claims[ListKind.TEMPLATES].by_name
+        is_for_other = rule.match.method and rule.covers(
+            others, rule.match.name[0] if rule.match.name else None
+        )
+        is_for_uris = (
+            any("://" in name for name in rule.match.name)
+            and gateway.catalog.claims[ListKind.TEMPLATES].by_name
+        )
         if not (rule in used or is_for_other or is_for_uris):
             fix = "Check its names against the list, prefixes included."
             yield Problem("unused_rule", [], rule.id, "it matches nothing that is listed", fix)
@@ -149,13 +160,24 @@ def rule_reports(gateway: Gateway, metrics: Metrics) -> list[RuleReport]:
 
     reports = []
     for rule in gateway.names.router.rules.all:
-        targets = (name if len(rule.weights) == 1 else f"{name} ({weight})" for name, weight in rule.weights.items())
+        targets = (
+            name if len(rule.weights) == 1 else f"{name} ({weight})" for name, weight in rule.weights.items()
+        )
         hits = metrics.rule_hits.values.get((rule.id, rule.action), 0)
         reports.append(RuleReport(rule.id, match(rule), f"{rule.action} {', '.join(targets)}".strip(), hits))
     for limit in gateway.names.router.limits.all:
         refused = metrics.rate_limited.values.get((limit.id,), 0)
         reports.append(RuleReport(limit.id, match(limit), f"limit {limit.rate}", refused))
     return reports
+
+
+def described_caller(text: str) -> Caller:
+    """From a name, or from claims as a JSON object. Raises `ValueError`."""
+    claims = (
+        msgspec.json.decode(text, type=dict[str, Any]) if text.lstrip().startswith("{") else {"sub": text}
+    )
+    name = str(claims.get("sub") or claims.get("name") or "someone")
+    return Caller(name, f"described:{name}", claims)
 
 
 async def explain(gateway: Gateway, tool: str, arguments: object, context: Context) -> Explanation:
@@ -168,7 +190,9 @@ async def explain(gateway: Gateway, tool: str, arguments: object, context: Conte
         job = jobs.read(request, gateway.methods[methods.CALL_TOOL], context, pipeline.follow_ups)
         offer = await pipeline.find_definition(job)
         if offer.entries:
-            pipeline.checks.refuse_contradictions(next(iter(offer.entries.values())).bindings, job.arguments, context)
+            pipeline.checks.refuse_contradictions(
+                next(iter(offer.entries.values())).bindings, job.arguments, context
+            )
         paths = bound_paths(offer.standing, tool, offer.entries)
         target = await pipeline.route(job, offer, paths)
         derived = pipeline.derive_headers(job, target)

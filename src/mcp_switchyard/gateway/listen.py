@@ -41,7 +41,9 @@ def _read_filter(request: Message) -> Filter:
         message = f"params.notifications is not a valid filter: {str(error)[:200]}"
         raise Failure(Kind.INVALID_PARAMS, message, 'Send one such as {"toolsListChanged": true}.') from None
     if len(wanted.resource_subscriptions or ()) + len(wanted.task_ids or ()) > MAX_SUBJECTS:
-        raise Failure(Kind.TOO_LARGE, f"A subscription may name {MAX_SUBJECTS} resources and tasks", "Open several.")
+        raise Failure(
+            Kind.TOO_LARGE, f"A subscription may name {MAX_SUBJECTS} resources and tasks", "Open several."
+        )
     return wanted
 
 
@@ -62,7 +64,9 @@ class Listener:
     def deliver(self, message: Message, task_ids: dict[str, str] | None = None) -> None:
         subject = json.text(message.params.get("taskId" if task_ids else "uri"))
         if task_ids:
-            message = messages.replace(message, params=message.params | {"taskId": json.raw(task_ids[subject or ""])})
+            message = messages.replace(
+                message, params=message.params | {"taskId": json.raw(task_ids[subject or ""])}
+            )
         if len(self.unsent) < 2 * MAX_SUBJECTS:
             self.unsent[message.method, subject] = message
         wake(self.waiter)
@@ -108,7 +112,9 @@ class Hub:
 
         joined, gateway, timer = contextlib.ExitStack(), None, None
         if ends_at < math.inf:
-            timer = asyncio.get_running_loop().call_later(ends_at - time.time() + 0.01, lambda: wake(listener.waiter))
+            timer = asyncio.get_running_loop().call_later(
+                ends_at - time.time() + 0.01, lambda: wake(listener.waiter)
+            )
         self.listeners.add(listener)
         try:
             while not self._is_closed and time.time() < ends_at:
@@ -147,7 +153,12 @@ async def _join(gateway: "Gateway", listener: Listener, joined: contextlib.ExitS
     feeds: list[tuple[Feed, dict[str, str]]] = []  # with the client's name for each subject
     for name, subjects in uris.items():
         member = Member(context, listener.deliver, uris=frozenset(subjects))
-        feeds.append((joined.enter_context(gateway.upstreams[name].subscription(member)), {uri: uri for uri in subjects}))
+        feeds.append(
+            (
+                joined.enter_context(gateway.upstreams[name].subscription(member)),
+                {uri: uri for uri in subjects},
+            )
+        )
     for (name, replica), ids in tasks.items():
         member = Member(context, partial(listener.deliver, task_ids=ids), task_ids=frozenset(ids))
         feeds.append((joined.enter_context(gateway.upstreams[name].subscription(member, replica)), ids))

@@ -32,7 +32,14 @@ def own_result(request: Message, members: json.Members, ttl: float, is_public: b
 def challenge_among(outcomes: Mapping[str, Listing | Failure]) -> Failure | None:
     """A client that must log in is told so, rather than shown less."""
     failures = (outcome for outcome in outcomes.values() if isinstance(outcome, Failure))
-    return next((each for each in failures if each.kind is Kind.UNAUTHENTICATED or each.headers.get("WWW-Authenticate")), None)
+    return next(
+        (
+            each
+            for each in failures
+            if each.kind is Kind.UNAUTHENTICATED or each.headers.get("WWW-Authenticate")
+        ),
+        None,
+    )
 
 
 class Lists:
@@ -88,7 +95,9 @@ class Lists:
             self._keep(key, merged)
         return merged
 
-    def shown(self, kind: ListKind, name: str, parts: Mapping[str, Contents], context: Context) -> Entry | None:
+    def shown(
+        self, kind: ListKind, name: str, parts: Mapping[str, Contents], context: Context
+    ) -> Entry | None:
         """The definition of the first upstream that some call of this caller's could reach."""
         standing = self._names.standing(GUARDED_AS[kind], kind, name)
         entries = {}

@@ -54,7 +54,9 @@ class Names:
         self._locked: dict[str, dict[str, Claim]] = {}
         for upstream, tools in lock.upstreams.items() if lock else ():
             for original in tools if upstream in self._upstreams else ():
-                self._locked.setdefault(public_name(original, self._upstreams[upstream]), {})[upstream] = _LOCKED
+                self._locked.setdefault(public_name(original, self._upstreams[upstream]), {})[upstream] = (
+                    _LOCKED
+                )
 
     def standing(self, method: str, kind: ListKind | None, name: str | None) -> Standing:
         """The rules for `method` apply, and those that guard names of this kind."""
@@ -74,7 +76,9 @@ class Names:
         named = self.router.named(guarded, name, owners)
         if named and named.issuperset(owners) and _LOCKED not in claims.values():
             # An upstream that was down at the start is no latecomer, if rules place all the earlier ones.
-            rest = {each: claim for each, claim in claims.items() if each not in named and not claim.is_gained}
+            rest = {
+                each: claim for each, claim in claims.items() if each not in named and not claim.is_gained
+            }
             owners = owners + earliest(rest)
         offering = {*owners, *(named & claims.keys() if claims else named)}
         had = {}
@@ -82,7 +86,12 @@ class Names:
             had = {upstream: self._bindings_had(upstream, name) for upstream in {*owners, *named}}
         plan = self.router.plan(guarded, name, owners, offering, frozenset().union(*had.values()))
         standing = Standing(plan, claims, owners, had)
-        if kind and len(claims) > 1 and (rivals := self.rivals(standing)) and (name, *rivals) not in self._reported:
+        if (
+            kind
+            and len(claims) > 1
+            and (rivals := self.rivals(standing))
+            and (name, *rivals) not in self._reported
+        ):
             self._reported.add((name, *rivals))
             log.warning("several upstreams offer one name", name=name, upstreams=rivals, fix=CLASH_FIX)
         return standing
@@ -152,7 +161,9 @@ def bound_paths(standing: Standing, name: str | None, entries: Mapping[str, Entr
         for binding in needed:
             if binding in own:
                 if paths.setdefault(binding, own[binding]) != own[binding]:
-                    raise _binding_lost(name, binding, f"{' and '.join(entries)} bind it to different arguments")
+                    raise _binding_lost(
+                        name, binding, f"{' and '.join(entries)} bind it to different arguments"
+                    )
             elif binding in standing.had.get(upstream, ()):
                 raise _binding_lost(name, binding, f"{upstream} no longer declares it")
     if len(paths) < len(needed):
@@ -162,4 +173,6 @@ def bound_paths(standing: Standing, name: str | None, entries: Mapping[str, Entr
 
 def _binding_lost(name: str | None, binding: str, cause: str) -> Failure:
     message = f"A rule or limit for {quote(name)} relies on the binding {quote(binding)}, but {cause}"
-    return Failure(Kind.BINDING_LOST, message, "Restore the x-mcp-header annotation, or match on `arguments`.")
+    return Failure(
+        Kind.BINDING_LOST, message, "Restore the x-mcp-header annotation, or match on `arguments`."
+    )

@@ -93,7 +93,9 @@ class Offers:
 
     async def renew(self, offer: Offer, context: Context, since: float, *, patient: bool) -> None:
         shelves = self._catalog.shelves[offer.kind]
-        await self._renew([shelves[each] for each in offer.course.targets if each in shelves], context, since, patient)
+        await self._renew(
+            [shelves[each] for each in offer.course.targets if each in shelves], context, since, patient
+        )
 
     async def _renew(self, shelves: list[Shelf], context: Context, since: float, patient: bool) -> None:
         round = self._catalog.next_round()
@@ -105,7 +107,9 @@ class Offers:
 
         await asyncio.gather(*(renew(shelf) for shelf in shelves if shelf.upstream.is_up is not False))
 
-    async def _wait_for_starting(self, shelves: list[Shelf], offer: Offer, context: Context) -> Failure | None:
+    async def _wait_for_starting(
+        self, shelves: list[Shelf], offer: Offer, context: Context
+    ) -> Failure | None:
         """The failure of an upstream whose list this client lacks. A call waits longer than a list does."""
         lacking = [shelf for shelf in shelves if shelf.peek(context) is None]
         if offer.standing.claims or offer.course.targets:

@@ -92,25 +92,33 @@ class Pipeline:
             message = "The rules no longer give this request to the upstream that began it"
             raise Failure(Kind.EXCHANGE_LOST, message, "Begin again without requestState.")
         context.upstream, context.decision = chosen, context.decision or "default"
-        return self.targets.listed(offer, chosen) or await self.targets.unlisted(offer, chosen, job.request.method, context)
+        return self.targets.listed(offer, chosen) or await self.targets.unlisted(
+            offer, chosen, job.request.method, context
+        )
 
     async def limit(self, job: Job, offer: Offer, paths: Paths) -> None:
         is_paid = job.resumed is not None and await rates.spend_round(self._runtime, job.resumed.handle.nonce)
         if not (is_paid or job.context.is_follow_up):
-            await rates.charge(self._runtime, offer.standing.plan.limits, job.name, job.arguments, paths, job.context)
+            await rates.charge(
+                self._runtime, offer.standing.plan.limits, job.name, job.arguments, paths, job.context
+            )
 
     def derive_headers(self, job: Job, target: Target) -> dict[str, str]:
         bindings = target.entry.bindings if target.entry else ()
         name = target.name if job.method.name_param else None
         return checks.derive(name, bindings, job.arguments, self._runtime.limits.header)
 
-    async def send(self, job: Job, offer: Offer, target: Target, headers: dict[str, str], *, may_resend: bool) -> Message:
+    async def send(
+        self, job: Job, offer: Offer, target: Target, headers: dict[str, str], *, may_resend: bool
+    ) -> Message:
         context, upstream = job.context, target.upstream
         if self._validation and target.entry and job.kind is TOOLS:
             refusal = await self._validation.check(upstream.name, target.entry, job.request)
             if refusal:
                 return refusal
-        lines = checks.as_lines(headers) + checks.passed_on(context, headers, (*offer.entries.values(), target.entry))
+        lines = checks.as_lines(headers) + checks.passed_on(
+            context, headers, (*offer.entries.values(), target.entry)
+        )
         replica = job.resumed.handle.replica if job.resumed else None
         call = Call(job.outgoing(target.name), context, upstream.timeout, lines, replica)
         reply = await upstream.send(call)
@@ -135,7 +143,9 @@ class Pipeline:
         offer = await self.find_definition(job)
         if offer.entries:
             # A header that was unknown may be bound now. The client could not have known to send one.
-            self.checks.refuse_contradictions(next(iter(offer.entries.values())).bindings, job.arguments, job.context)
+            self.checks.refuse_contradictions(
+                next(iter(offer.entries.values())).bindings, job.arguments, job.context
+            )
         target = await self.route(job, offer, bound_paths(offer.standing, job.name, offer.entries))
         headers = self.derive_headers(job, target)
         if headers == refused:

@@ -19,7 +19,12 @@ def matching(limits: Iterable[Limit], arguments: Arguments, paths: Paths, contex
 
 
 async def charge(
-    runtime: Runtime, limits: Iterable[Limit], name: str | None, arguments: Arguments, paths: Paths, context: Context
+    runtime: Runtime,
+    limits: Iterable[Limit],
+    name: str | None,
+    arguments: Arguments,
+    paths: Paths,
+    context: Context,
 ) -> None:
     for limit in matching(limits, arguments, paths, context):
         if wait := await runtime.state.hit(limit.rate, limit.bucket(context, name, arguments, paths)):

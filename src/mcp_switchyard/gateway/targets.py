@@ -23,7 +23,9 @@ class Target(Struct):
 
 
 class Targets:
-    def __init__(self, names: Names, catalog: Catalog, upstreams: Mapping[str, Upstream], metrics: Metrics) -> None:
+    def __init__(
+        self, names: Names, catalog: Catalog, upstreams: Mapping[str, Upstream], metrics: Metrics
+    ) -> None:
         self._names = names
         self._catalog = catalog
         self._upstreams = upstreams
@@ -78,15 +80,17 @@ class Targets:
 
     def listed(self, offer: Offer, chosen: str) -> Target | None:
         entry = offer.entries.get(chosen)
-        return entry and Target(self._upstreams[chosen], entry.original, entry)
+        return Target(self._upstreams[chosen], entry.original, entry) if entry else None
 
     async def unlisted(self, offer: Offer, chosen: str, method: str, context: Context) -> Target:
         """The target, where the chosen upstream has no entry for the name that can be served."""
         upstream, kind, name = self._upstreams[chosen], offer.kind, offer.name
         if kind is None or kind.key != "name" or name is None:
             return Target(upstream, name)
+        if (shelf := self._catalog.shelves[kind].get(chosen)) is None:  # a reload has just removed it
+            raise unknown(offer, method)
         try:
-            contents = (await self._catalog.shelves[kind][chosen].known(context)).contents
+            contents = (await shelf.known(context)).contents
         except Failure as failure:
             raise unlisted(chosen, failure) from None
         if entry := contents.entries.get(name):
@@ -94,7 +98,9 @@ class Targets:
                 raise _withheld(offer, reason)
             if chosen not in offer.standing.claims and self._names.router.reads_bindings(name):
                 # The rules were applied before this definition was known.
-                raise Failure(Kind.UPSTREAM_UNAVAILABLE, f"The upstream {chosen} has only now started", "Try again.")
+                raise Failure(
+                    Kind.UPSTREAM_UNAVAILABLE, f"The upstream {chosen} has only now started", "Try again."
+                )
             return Target(upstream, entry.original, entry)
         original = original_name(name, upstream.settings)
         is_locked_out = self._names.blocks_drift and kind is ListKind.TOOLS
@@ -108,14 +114,20 @@ def unknown(offer: Offer, method: str) -> Failure:
     """Also what a client gets for a name that is hidden from it."""
     kind = offer.kind
     if kind is None:
-        return Failure(Kind.METHOD_NOT_FOUND, f"Method not found: {quote(method)}", "No upstream is given it.")
+        return Failure(
+            Kind.METHOD_NOT_FOUND, f"Method not found: {quote(method)}", "No upstream is given it."
+        )
     noun = kind.capability.removesuffix("s")
     data = {"uri": offer.name} if kind.key != "name" else None
-    return Failure(Kind.UNKNOWN_NAME, f"Unknown {noun}: {quote(offer.name)}", f"See {kind.method}.", data=data)
+    return Failure(
+        Kind.UNKNOWN_NAME, f"Unknown {noun}: {quote(offer.name)}", f"See {kind.method}.", data=data
+    )
 
 
 def _clash(offer: Offer) -> Failure:
-    message = f"{' and '.join(offer.standing.plan.defaults)} both offer {quote(offer.name)}, so neither serves it"
+    message = (
+        f"{' and '.join(offer.standing.plan.defaults)} both offer {quote(offer.name)}, so neither serves it"
+    )
     return Failure(Kind.NAME_CLASH, f"{message}. {CLASH_FIX}", CLASH_FIX)
 
 

@@ -38,7 +38,9 @@ class Tasks:
         require_tasks(context)
         task = self.find(context.name, request.method, context)
         if task is None:
-            raise Failure(Kind.UNKNOWN_NAME, f"Unknown task: {quote(context.name)}", "Send the taskId as it came.")
+            raise Failure(
+                Kind.UNKNOWN_NAME, f"Unknown task: {quote(context.name)}", "Send the taskId as it came."
+            )
         upstream, nothing = self._upstreams[task.handle.upstream], Arguments(None)
         context.upstream, context.name = upstream.name, task.handle.name
         # The call that began the task has paid for it, unless a limit names this method.

@@ -33,7 +33,9 @@ def compiled(upstream: str, entry: Entry) -> Compiled:
             entry.validator = Compiled(validator.compile_schema(schema), weight(schema))
         except ValueError as error:
             entry.validator = Compiled(None, 0, str(error).partition("\n")[0][:300])
-            log.warning("a schema does not compile", upstream=upstream, tool=entry.name, cause=entry.validator.problem)
+            log.warning(
+                "a schema does not compile", upstream=upstream, tool=entry.name, cause=entry.validator.problem
+            )
     result: Compiled = entry.validator
     return result
 
@@ -58,7 +60,9 @@ def weight(schema: Any) -> float:
             return 1
         has_own_base = node is not schema and isinstance(node.get("$id"), str)
         # The unevaluated* keywords evaluate their siblings again, at each level.
-        if has_own_base or not node.keys().isdisjoint(("$dynamicRef", "$recursiveRef", "unevaluatedProperties", "unevaluatedItems")):
+        if has_own_base or not node.keys().isdisjoint(
+            ("$dynamicRef", "$recursiveRef", "unevaluatedProperties", "unevaluatedItems")
+        ):
             return math.inf
         pointer = node.get("$ref")
         return 1 + sum(map(of, node.values())) + (of_pointer(pointer) if isinstance(pointer, str) else 0)
@@ -90,7 +94,9 @@ class Validation:
         if not complaint:
             return None
         content = [{"type": "text", "text": f"Invalid arguments for {entry.name}:\n{complaint}"}]
-        return messages.response(request.id, {"resultType": methods.COMPLETE_RESULT, "content": content, "isError": True})
+        return messages.response(
+            request.id, {"resultType": methods.COMPLETE_RESULT, "content": content, "isError": True}
+        )
 
     async def _in_worker(self, entry: Entry, arguments: bytes) -> str:
         async with self._turn:

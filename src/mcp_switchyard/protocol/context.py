@@ -23,7 +23,7 @@ class Caller(Struct, frozen=True, eq=False):
     """An identity that the gateway verified."""
 
     name: str  # an API key's name, or a token's subject
-    id: str  # the same after a token is refreshed; never the same for a key and a token
+    id: str  # the same after a token is refreshed; empty for a made-up caller, whom no upstream is told of
     claims: dict[str, Any] = {}
     token: str | None = None  # the JWT, for token exchange
 

@@ -78,10 +78,10 @@ class Condition:
         for claim, matches in self._caller:
             if context.caller is None or not any(map(matches, claim_values(context.caller, claim))):
                 return False
-        for header, matches in self._headers:
-            if not any(map(matches, context.headers.getall(header, ()))):
-                return False
-        return True
+        headers = self._headers
+        return not headers or all(
+            any(map(matches, context.headers.getall(name, ()))) for name, matches in headers
+        )
 
     def holds(self, arguments: Arguments, paths: Paths) -> bool:
         for binding, matches in self._params:

@@ -36,7 +36,9 @@ class Handles:
             if form != _FORMAT or not hmac.compare_digest(seal.encode(), self._seal(body, caller).encode()):
                 return None
             head, has_value, value = body.partition(".")
-            return msgspec.json.decode(urlsafe_b64decode(head + "=="), type=Handle), value if has_value else None
+            return msgspec.json.decode(
+                urlsafe_b64decode(head + "=="), type=Handle
+            ), value if has_value else None
         except ValueError:
             return None
 

@@ -105,7 +105,9 @@ class Plan:
 
     __slots__ = ("_courses", "_personal", "defaults", "limits", "relies_on", "rules")
 
-    def __init__(self, rules: list[Rule], limits: list[Limit], owners: Sequence[str], needs: set[str]) -> None:
+    def __init__(
+        self, rules: list[Rule], limits: list[Limit], owners: Sequence[str], needs: set[str]
+    ) -> None:
         self.rules = rules
         self.limits = limits
         self.relies_on = needs  # the bindings without which a call is refused
@@ -154,7 +156,9 @@ class Router:
         """`owners` get the name if no rule decides. `bindings` are all that the tool is known to have had."""
 
         def applies(condition: Condition) -> bool:
-            if condition.bindings and not (CALL_TOOL in methods and condition.expects_bindings(name, bindings)):
+            if condition.bindings and not (
+                CALL_TOOL in methods and condition.expects_bindings(name, bindings)
+            ):
                 return False
             return condition.covers_upstreams(offering)
 
@@ -173,7 +177,9 @@ def pick(weights: Mapping[str, float], owner: str | None) -> str:
     def score(target: str) -> float:
         if owner is None:
             return random.expovariate(weights[target])
-        hashed = int.from_bytes(blake2b(f"{target}\0{owner}".encode(errors="replace"), digest_size=6).digest())
+        hashed = int.from_bytes(
+            blake2b(f"{target}\0{owner}".encode(errors="replace"), digest_size=6).digest()
+        )
         return -math.log((hashed + 0.5) / 2**48) / weights[target]
 
     return min(weights, key=score)

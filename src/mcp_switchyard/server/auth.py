@@ -49,12 +49,12 @@ class Authenticator:
             self._verifier = tokens.Verifier(settings.jwt, runtime)
 
     def cached(self, headers: MultiMapping[str]) -> Caller | None:
-        sent = headers.getall("Authorization", ())
+        sent = headers.getall("Authorization", [""])
         caller, until = self._verified.get(_hash(sent[0]), (None, 0)) if len(sent) == 1 else (None, 0)
         return caller if time.time() < until else None
 
     async def authenticate(self, headers: MultiMapping[str]) -> Caller:
-        sent = headers.getall("Authorization", ())
+        sent = headers.getall("Authorization", [""])
         scheme, _, token = sent[0].strip().partition(" ") if len(sent) == 1 else ("", "", "")
         if scheme.lower() != "bearer" or not (token := token.strip()):
             raise self._challenge(None, headers)
@@ -96,10 +96,17 @@ class Authenticator:
             origin, path = _origin_and_path(self._resource(headers))
             fields["resource_metadata"] = f"{origin}{METADATA_PATH}{path}"
             fields |= {"scope": " ".join(jwt.scopes)} if jwt.scopes else {}
-        challenge = "Bearer " + ", ".join(f'{key}="{value}"' for key, value in (fields or {"realm": "mcp"}).items())
+        challenge = "Bearer " + ", ".join(
+            f'{key}="{value}"' for key, value in (fields or {"realm": "mcp"}).items()
+        )
         kind = Kind.FORBIDDEN if refused and refused.error == "insufficient_scope" else Kind.UNAUTHENTICATED
         message = refused.cause if refused else "Authentication is required"
-        return Failure(kind, message, "Send Authorization: Bearer and a valid token.", headers={"WWW-Authenticate": challenge})
+        return Failure(
+            kind,
+            message,
+            "Send Authorization: Bearer and a valid token.",
+            headers={"WWW-Authenticate": challenge},
+        )
 
 
 def _origin_and_path(resource: str) -> tuple[str, str]:

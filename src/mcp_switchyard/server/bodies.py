@@ -17,12 +17,16 @@ def check_head(request: web.BaseRequest, limit: int) -> None:
     media_type = headers.get("Content-Type", "")
     if media_type != "application/json":
         name, *parameters = (part.strip(' "') for part in media_type.lower().replace('"', "").split(";"))
-        is_utf8 = all(each in ("charset=utf-8", "charset=utf8") for each in parameters if each.startswith("charset"))
+        is_utf8 = all(
+            each in ("charset=utf-8", "charset=utf8") for each in parameters if each.startswith("charset")
+        )
         if name != "application/json" or not is_utf8:
             hint = "Send the header Content-Type: application/json."
             raise Failure(Kind.MEDIA_TYPE, "The body must be declared as JSON in UTF-8", hint)
     if headers.get("Content-Encoding", "identity") != "identity":
-        raise Failure(Kind.MEDIA_TYPE, "A compressed body is not supported", "Send it with no Content-Encoding.")
+        raise Failure(
+            Kind.MEDIA_TYPE, "A compressed body is not supported", "Send it with no Content-Encoding."
+        )
     if int(headers.get("Content-Length", 0)) > limit:
         raise _too_large(limit)
 
@@ -30,7 +34,7 @@ def check_head(request: web.BaseRequest, limit: int) -> None:
 async def read(request: web.BaseRequest, relay: Relay, runtime: Runtime, limit: int) -> bytes:
     """What is returned counts against the cap on bodies, until the caller takes it off."""
     chunks, size = [], 0
-    if request.headers.get("Expect", "").lower() == "100-continue" and not hasattr(request, "match_info"):
+    if request.headers.get("Expect", "").lower() == "100-continue" and not isinstance(request, web.Request):
         await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")  # an Application has sent it itself
     try:
         while not request.content.at_eof():
@@ -45,7 +49,9 @@ async def read(request: web.BaseRequest, relay: Relay, runtime: Runtime, limit: 
     except BaseException as error:
         runtime.body_bytes -= size
         if isinstance(error, OSError | HttpProcessingError | web.RequestPayloadError):
-            raise Failure(Kind.INVALID_REQUEST, "The body ended early, or its chunks are broken", "Send it again.") from None
+            raise Failure(
+                Kind.INVALID_REQUEST, "The body ended early, or its chunks are broken", "Send it again."
+            ) from None
         raise
     finally:
         relay.stalled_since = None
@@ -66,4 +72,6 @@ def parse(body: bytes, depth: int) -> Message:
 
 
 def _too_large(limit: int) -> Failure:
-    return Failure(Kind.TOO_LARGE, f"The body is larger than limits.request_body, {limit} bytes", "Send less.")
+    return Failure(
+        Kind.TOO_LARGE, f"The body is larger than limits.request_body, {limit} bytes", "Send less."
+    )

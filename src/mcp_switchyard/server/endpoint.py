@@ -37,7 +37,13 @@ _OWN_NOTIFICATIONS = {
     "notifications/roots/list_changed",
 }
 # A legacy client reads most error statuses as the end of its session.
-_STATUSES_FOR_LEGACY = {Kind.UNAUTHENTICATED, Kind.FORBIDDEN, Kind.RATE_LIMITED, Kind.OVERLOADED, Kind.HEADER_MISMATCH}
+_STATUSES_FOR_LEGACY = {
+    Kind.UNAUTHENTICATED,
+    Kind.FORBIDDEN,
+    Kind.RATE_LIMITED,
+    Kind.OVERLOADED,
+    Kind.HEADER_MISMATCH,
+}
 
 
 class Endpoint:
@@ -81,6 +87,8 @@ class Endpoint:
             if context.caller is None:
                 await self._authenticate(front, request, exchange)
         message = await self._read(request, exchange, self._runtime.limits.request_body)
+        if self.front.authenticator is front.authenticator:
+            front = self.front  # there may have been a reload meanwhile
 
         own_meta = meta.of(message.params)
         version = request.headers.get(checks.VERSION)
@@ -106,23 +114,30 @@ class Endpoint:
         exchange.held += len(body)
         message = exchange.request = bodies.parse(body, self._runtime.limits.json_depth)
         if message.method and message.id is None:
-            raise Failure(Kind.INVALID_REQUEST, "A request's id cannot be null", "Send a string or an integer.")
+            raise Failure(
+                Kind.INVALID_REQUEST, "A request's id cannot be null", "Send a string or an integer."
+            )
         return message
 
     async def _authenticate(self, front: Front, request: web.BaseRequest, exchange: Exchange) -> None:
         """It comes before the body, so that a stranger cannot make the gateway hold large ones."""
         try:
-            exchange.context.caller = front.authenticator and await front.authenticator.authenticate(request.headers)
+            if front.authenticator:
+                exchange.context.caller = await front.authenticator.authenticate(request.headers)
         except Failure:
             with contextlib.suppress(Failure):
                 await self._read(request, exchange, SMALL_BODY)  # for its id
             raise
 
-    async def _serve_modern(self, front: Front, message: Message, own_meta: Members, exchange: Exchange) -> Message | None:
+    async def _serve_modern(
+        self, front: Front, message: Message, own_meta: Members, exchange: Exchange
+    ) -> Message | None:
         gateway, context = front.gateway, exchange.context
         context.version = meta.MODERN
         if not message.method:
-            raise Failure(Kind.INVALID_REQUEST, "A modern client sends no responses", "Send inputResponses in a retry.")
+            raise Failure(
+                Kind.INVALID_REQUEST, "A modern client sends no responses", "Send inputResponses in a retry."
+            )
         version = meta.MODERN
         if message.id is not UNSET:
             context.headers_required = True
@@ -139,7 +154,9 @@ class Endpoint:
         context.owner = front.owner(context)
         return replies.for_modern(await gateway.serve(message, context), message, context)
 
-    async def _serve_legacy(self, front: Front, message: Message, own_meta: Members, exchange: Exchange) -> Message | None:
+    async def _serve_legacy(
+        self, front: Front, message: Message, own_meta: Members, exchange: Exchange
+    ) -> Message | None:
         gateway, context = front.gateway, exchange.context
         session_id = None if message.method == "initialize" else context.headers.get("Mcp-Session-Id")
         session = self.legacy.sessions.cached(session_id, context.caller) if session_id else None
@@ -177,7 +194,9 @@ class Endpoint:
         context.method_label = request.method if request.method in ("GET", "DELETE", "OPTIONS") else "_OTHER"
         if request.method == "OPTIONS":
             exchange.status = 204
-            return relay.add_headers(origins.preflight(request.headers) if "Allow-Origin" in relay.headers else {})
+            return relay.add_headers(
+                origins.preflight(request.headers) if "Allow-Origin" in relay.headers else {}
+            )
         if request.method == "GET" and request.path.startswith(METADATA_PATH):
             exchange.reply = await front.resource_metadata(request.headers)
             if exchange.reply:
@@ -209,8 +228,12 @@ class Endpoint:
             relay.is_closing = True
             error = _ENDINGS[relay.ended_by]
         if not isinstance(error, Failure):
-            log.error("a request failed inside the gateway", error=error, request_id=exchange.context.request_id)
-            error = Failure(Kind.INTERNAL, "Internal error", "The gateway's log has it, under this X-Request-Id.")
+            log.error(
+                "a request failed inside the gateway", error=error, request_id=exchange.context.request_id
+            )
+            error = Failure(
+                Kind.INTERNAL, "Internal error", "The gateway's log has it, under this X-Request-Id."
+            )
         exchange.outcome, exchange.error = error.kind.label, error.message
         id = exchange.request.id if exchange.request and exchange.request.method else None
         exchange.reply = messages.error_response(id, error)
@@ -224,7 +247,7 @@ class Endpoint:
 
     async def _wait_for_reader(self, exchange: Exchange) -> None:
         relay = exchange.relay
-        if relay.ended_by:
+        if exchange.outcome == "stalled":
             return relay.abort()
         self._runtime.body_bytes += (unsent := relay.unsent)
         exchange.held += unsent
@@ -240,14 +263,16 @@ class Endpoint:
 
 
 _ENDINGS = {
-    "stalled": Failure(Kind.STALLED, "The client neither sent nor read for too long", "See limits.stalled_client."),
+    "stalled": Failure(
+        Kind.STALLED, "The client neither sent nor read for too long", "See limits.stalled_client."
+    ),
     "drain": Failure(Kind.OVERLOADED, "The gateway is stopping", "The request may have run.", sent=True),
 }
 
 
 def _is_mcp(request: web.BaseRequest) -> bool:
     """In an Application, the router has decided already."""
-    return request.raw_path in PATHS or hasattr(request, "match_info") or request.path in PATHS
+    return request.raw_path in PATHS or isinstance(request, web.Request) or request.path in PATHS
 
 
 def _needs_stream() -> Failure:

@@ -20,7 +20,9 @@ class Front:
         if isinstance(settings.auth, Auth):
             old = previous.authenticator if previous else None
             is_same = old and (old.settings, old.public_url) == (settings.auth, settings.public_url)
-            self.authenticator = old if is_same else Authenticator(settings.auth, settings.public_url, runtime)
+            self.authenticator = (
+                old if is_same else Authenticator(settings.auth, settings.public_url, runtime)
+            )
         forwarded = {name.lower() for each in settings.upstreams.values() for name in each.forward_headers}
         self._forwarded = sorted(forwarded - {"authorization"})
         self._anonymous = [*self._forwarded, "authorization"]
@@ -41,6 +43,8 @@ class Front:
             document = self.authenticator.metadata(headers)
             return json.encode(document) if document else None
         for upstream in self.gateway.upstreams.values():
-            if upstream.settings.forwards_authorization and (found := await upstream.well_known(METADATA_PATH)):
+            if upstream.settings.forwards_authorization and (
+                found := await upstream.well_known(METADATA_PATH)
+            ):
                 return found
         return None

@@ -44,10 +44,18 @@ class LegacyClients:
         runtime.state.subscribe("sessions", self._receive)
 
     async def serve(
-        self, gateway: Gateway, request: Message, own_meta: Members, session: ClientSession, context: Context, relay: Relay
+        self,
+        gateway: Gateway,
+        request: Message,
+        own_meta: Members,
+        session: ClientSession,
+        context: Context,
+        relay: Relay,
     ) -> Message:
         if request.method in _SESSION_METHODS:
-            return messages.response(request.id, await self._answer(gateway, request, session, context, relay))
+            return messages.response(
+                request.id, await self._answer(gateway, request, session, context, relay)
+            )
         if request.method in _MODERN_ONLY:
             hint = "Send it as a modern request, with its version in _meta."
             raise Failure(Kind.METHOD_NOT_FOUND, f"Method not found: {request.method}", hint)
@@ -81,19 +89,25 @@ class LegacyClients:
             await self._subscribe(gateway, request, session, context)
         return {}
 
-    async def _subscribe(self, gateway: Gateway, request: Message, session: ClientSession, context: Context) -> None:
+    async def _subscribe(
+        self, gateway: Gateway, request: Message, session: ClientSession, context: Context
+    ) -> None:
         uri = context.name = json.text(request.params.get("uri"))
         if uri is None or len(uri) > MAX_URI:
             message = f"{request.method} needs a string of at most {MAX_URI} characters in params.uri"
             raise Failure(Kind.INVALID_PARAMS, message, "Send one.")
         added = [uri] if request.method == "resources/subscribe" else []
         if added and not await gateway.owners_of(uri, context):
-            raise Failure(Kind.UNKNOWN_NAME, f"Unknown resource: {quote(uri)}", "See resources/list.", data={"uri": uri})
+            raise Failure(
+                Kind.UNKNOWN_NAME, f"Unknown resource: {quote(uri)}", "See resources/list.", data={"uri": uri}
+            )
 
         def edit(record: Record) -> Record:
             uris = [each for each in record.subscriptions if each != uri] + added
             if len(uris) > MAX_SUBJECTS:
-                raise Failure(Kind.INVALID_PARAMS, f"A session may have {MAX_SUBJECTS} subscriptions", "End some.")
+                raise Failure(
+                    Kind.INVALID_PARAMS, f"A session may have {MAX_SUBJECTS} subscriptions", "End some."
+                )
             return replace(record, subscriptions=sorted(uris))
 
         await self._change(session, edit)
@@ -114,7 +128,9 @@ class LegacyClients:
         if session.key and isinstance(id, int | str):
             await self._tell("cancelled", session.key, id)
 
-    async def _tell(self, kind: Literal["changed", "deleted", "cancelled"], key: str, id: int | str | None = None) -> None:
+    async def _tell(
+        self, kind: Literal["changed", "deleted", "cancelled"], key: str, id: int | str | None = None
+    ) -> None:
         notice = Notice(kind, key, self._runtime.process_id, id)
         self._act_on(notice)
         if self._runtime.state.is_shared:

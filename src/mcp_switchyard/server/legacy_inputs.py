@@ -4,6 +4,7 @@ import asyncio
 import secrets
 
 import msgspec
+from msgspec import Raw
 
 from mcp_switchyard.eras import inputs
 from mcp_switchyard.gateway.gateway import Serve
@@ -28,7 +29,9 @@ class Questions:
         self.open: dict[str, tuple[str | None, asyncio.Future[Message]]] = {}
         runtime.state.subscribe(f"answers:{runtime.process_id}", self._receive)
 
-    async def converse(self, serve: Serve, request: Message, reply: Message, context: Context, may_stream: bool) -> Message:
+    async def converse(
+        self, serve: Serve, request: Message, reply: Message, context: Context, may_stream: bool
+    ) -> Message:
         context.is_follow_up = True
         try:
             for number in range(MAX_ROUNDS):
@@ -37,13 +40,17 @@ class Questions:
                 asked = json.members(reply.result.get("inputRequests"))
                 if asked and not may_stream:
                     hint = "Send Accept: application/json, text/event-stream."
-                    raise Failure(Kind.NOT_ACCEPTABLE, "The upstream asks for input, which needs a stream", hint)
+                    raise Failure(
+                        Kind.NOT_ACCEPTABLE, "The upstream asks for input, which needs a stream", hint
+                    )
                 params = request.params | {"requestState": reply.result["requestState"]}
                 if asked:
                     params["inputResponses"] = json.raw(await self._ask(asked, context))
                 else:
                     await asyncio.sleep(EMPTY_ROUND_PAUSE)
-                reply = await serve(messages.replace(request, id=f"round-{number + 2}", params=params), context)
+                reply = await serve(
+                    messages.replace(request, id=f"round-{number + 2}", params=params), context
+                )
                 reply.id = request.id
             raise calls.bad_reply(f"it asked for input more than {MAX_ROUNDS} times")
         except BaseException:
@@ -73,13 +80,15 @@ class Questions:
                         raise Failure(Kind.EXCHANGE_LOST, message, "Call again to be asked again.")
         except TimeoutError:
             message = f"The client gave no input within {seconds:g} s"
-            raise Failure(Kind.EXCHANGE_LOST, message, "Answer sooner, or raise limits.input.", sent=True) from None
+            raise Failure(
+                Kind.EXCHANGE_LOST, message, "Answer sooner, or raise limits.input.", sent=True
+            ) from None
         finally:
             for question in questions.values():
                 self.open.pop(str(question.id), None)
         return answers
 
-    def _question(self, raw: json.Raw, context: Context) -> Message:
+    def _question(self, raw: Raw, context: Context) -> Message:
         fields = json.members(raw)
         method, params = json.text(fields.get("method")) or "", json.members(fields.get("params"))
         if method not in inputs.CAPABILITY_OF:

@@ -58,7 +58,9 @@ class ClientSessions:
         self._state = state
         self._recent: dict[tuple[str, str | None], ClientSession] = {}
         self.by_key: WeakValueDictionary[str, ClientSession] = WeakValueDictionary()  # those in use, too
-        self._one_offs = {version: ClientSession(None, Greeting(version, NO_CAPABILITIES)) for version in LEGACY}
+        self._one_offs = {
+            version: ClientSession(None, Greeting(version, NO_CAPABILITIES)) for version in LEGACY
+        }
 
     def one_off(self, version: str) -> ClientSession:
         return self._one_offs[version]

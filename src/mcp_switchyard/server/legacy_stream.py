@@ -16,7 +16,9 @@ from mcp_switchyard.upstream.timing import wake
 
 
 class LegacyStream:
-    def __init__(self, current: Callable[[], Gateway], session: ClientSession, context: Context, relay: Relay) -> None:
+    def __init__(
+        self, current: Callable[[], Gateway], session: ClientSession, context: Context, relay: Relay
+    ) -> None:
         self._current = current
         self._session = session
         self._context = context

@@ -49,7 +49,9 @@ class Origins:
     def check_host(self, host: str) -> None:
         """A page whose own name resolves to loopback needs no foreign Origin, but its Host gives it away."""
         name = host_of(host)
-        if self._checks_host and not (is_loopback(name) or self._is_known_host(name) or self._is_known_host(host.lower())):
+        if self._checks_host and not (
+            is_loopback(name) or self._is_known_host(name) or self._is_known_host(host.lower())
+        ):
             hint = "Add it to `allowed_hosts`, or have the proxy in front send the gateway's own address."
             raise Failure(Kind.FOREIGN_ORIGIN, f"The host {quote(host)} is not allowed", hint)
 

@@ -43,13 +43,17 @@ class Exchange(Struct, gc=False):
 class Recorder:
     def __init__(self, metrics: Metrics, request_log: RequestLog) -> None:
         self.refusals: deque[Refusal] = deque(maxlen=50)  # newest first
+        self.last_ended = 0.0
         self._metrics = metrics
         self._log = request_log
 
     def record(self, exchange: Exchange) -> None:
         context, metrics = exchange.context, self._metrics
-        outcome, seconds = exchange.outcome_so_far, monotonic() - exchange.relay.began
-        metrics.server_duration.observe(seconds, context.method_label, context.tool_label, context.upstream, outcome)
+        self.last_ended = monotonic()
+        outcome, seconds = exchange.outcome_so_far, self.last_ended - exchange.relay.began
+        metrics.server_duration.observe(
+            seconds, context.method_label, context.tool_label, context.upstream, outcome
+        )
         if context.upstream_seconds and not context.is_follow_up:
             metrics.overhead.observe(max(0, seconds - context.upstream_seconds))
         if context.version:
@@ -57,7 +61,9 @@ class Recorder:
         now = datetime.now(UTC)
         if outcome in _REFUSALS:
             time = now.isoformat(timespec="seconds")
-            self.refusals.appendleft(Refusal(time, context.request_id, context.method_label, context.tool_label, outcome))
+            self.refusals.appendleft(
+                Refusal(time, context.request_id, context.method_label, context.tool_label, outcome)
+            )
         if context.span:
             context.span.end(outcome, context)
         method = exchange.request.method[:MAX_TEXT] if exchange.request else context.method_label

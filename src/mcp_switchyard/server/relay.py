@@ -12,7 +12,9 @@ from mcp_switchyard.protocol import messages, sse
 from mcp_switchyard.protocol.messages import Message
 
 _STATUS_LINES = {status.value: f"HTTP/1.1 {status.value} {status.phrase}\r\n" for status in HTTPStatus}
-_STREAM = "Content-Type: text/event-stream\r\nCache-Control: no-cache, no-transform\r\nX-Accel-Buffering: no\r\n"
+_STREAM = (
+    "Content-Type: text/event-stream\r\nCache-Control: no-cache, no-transform\r\nX-Accel-Buffering: no\r\n"
+)
 
 
 class Written(web.StreamResponse):
@@ -29,7 +31,12 @@ class Written(web.StreamResponse):
         pass
 
 
-_WRITTEN = {(status, keep): Written(status, keep) for status in range(200, 600) for keep in (True, False) if status in _STATUS_LINES}
+_WRITTEN = {
+    (status, keep): Written(status, keep)
+    for status in range(200, 600)
+    for keep in (True, False)
+    if status in _STATUS_LINES
+}
 
 
 class Relay:

@@ -51,11 +51,15 @@ class Verifier:
         if header.get("alg") not in self._settings.algorithms:
             raise Refused("The token's algorithm is not accepted")
         claims = self._decode(token, header["alg"], await self._candidates(header.get("kid")))
-        name = next((claims[key] for key in ("sub", "client_id", "azp") if isinstance(claims.get(key), str)), "")
+        name = next(
+            (claims[key] for key in ("sub", "client_id", "azp") if isinstance(claims.get(key), str)), ""
+        )
         if not name:
             raise Refused("The token names no subject")
         caller = Caller(name, f"jwt:{name}", claims, token)
-        if not {*claim_values(caller, "scope"), *claim_values(caller, "scp")}.issuperset(self._settings.scopes):
+        if not {*claim_values(caller, "scope"), *claim_values(caller, "scp")}.issuperset(
+            self._settings.scopes
+        ):
             raise Refused("The token lacks a required scope", "insufficient_scope")
         return caller
 
@@ -75,7 +79,7 @@ class Verifier:
                 )
             except (jwt.PyJWTError, ValueError, TypeError) as error:
                 if type(error) in _CAUSES:
-                    raise Refused(_CAUSES[type(error)]) from None  # type: ignore[index]
+                    raise Refused(_CAUSES[type(error)]) from None
             else:
                 if float(claims["exp"]) <= time.time():
                     raise Refused(_CAUSES[jwt.ExpiredSignatureError])
@@ -96,7 +100,9 @@ class Verifier:
         if self._fetching and not matching():
             await asyncio.wait([self._fetching])
         if not self._keys:
-            raise Failure(Kind.ISSUER_UNAVAILABLE, "The issuer's keys cannot be fetched", "Try again shortly.")
+            raise Failure(
+                Kind.ISSUER_UNAVAILABLE, "The issuer's keys cannot be fetched", "Try again shortly."
+            )
         return matching()
 
     async def _fetch_keys(self) -> None:
@@ -118,8 +124,14 @@ class Verifier:
         well_known = ("/.well-known/oauth-authorization-server", "/.well-known/openid-configuration")
         for each in dict.fromkeys((well_known[0] + path, well_known[1] + path, path + well_known[1])):
             metadata = await self._document(issuer.with_path(each))
-            if metadata.get("issuer") == self._settings.issuer and isinstance(found := metadata.get("jwks_uri"), str):
-                if issuer.scheme == "https" and URL(found).scheme != "https" and not is_loopback(URL(found).host or ""):
+            if metadata.get("issuer") == self._settings.issuer and isinstance(
+                found := metadata.get("jwks_uri"), str
+            ):
+                if (
+                    issuer.scheme == "https"
+                    and URL(found).scheme != "https"
+                    and not is_loopback(URL(found).host or "")
+                ):
                     raise ValueError("the issuer's jwks_uri is not https")
                 return found
         raise ValueError("no metadata names this issuer and a jwks_uri; check `issuer`, or set `jwks_url`")

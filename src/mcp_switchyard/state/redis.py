@@ -35,7 +35,9 @@ class Shared:
         pool = BlockingConnectionPool.from_url(url, max_connections=32, socket_connect_timeout=TIMEOUT)
         self._redis: Any = Redis.from_pool(pool)
         options: dict[str, Any] = {"connection_pool": pool, "key_prefix": PREFIX + "rate"}
-        self._limiter = FixedWindowRateLimiter(RedisStorage(f"async+{url}", implementation="redispy", **options))
+        self._limiter = FixedWindowRateLimiter(
+            RedisStorage(f"async+{url}", implementation="redispy", **options)
+        )
         self._tried = asyncio.Event()
         self._is_known_down = False
 
@@ -56,7 +58,9 @@ class Shared:
             try:
                 async with self._redis.pubsub() as subscription:
                     async with asyncio.timeout(TIMEOUT):
-                        await subscription.subscribe(*(PREFIX + name for name in ("", *self._local.receivers)))
+                        await subscription.subscribe(
+                            *(PREFIX + name for name in ("", *self._local.receivers))
+                        )
                     await self._receive(subscription)
             except _DOWN as error:
                 self._lose(error)
@@ -75,7 +79,9 @@ class Shared:
                 log.info("state is shared through Redis")
             if message and message["type"] == "message":
                 try:
-                    await self._local.publish(message["channel"].decode().removeprefix(PREFIX), message["data"])
+                    await self._local.publish(
+                        message["channel"].decode().removeprefix(PREFIX), message["data"]
+                    )
                 except ValueError as error:
                     log.error("a message from another gateway is unreadable", error=error)
 

@@ -8,6 +8,8 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from time import monotonic
 
+from msgspec import Raw
+
 from mcp_switchyard.protocol import json, messages, meta, methods
 from mcp_switchyard.protocol.errors import Failure
 from mcp_switchyard.protocol.messages import Message
@@ -32,7 +34,7 @@ class Pending:
         self.id = id
         self.call = call
         self.hear = hear
-        self.progress_token: json.Raw | None = None  # the client's
+        self.progress_token: Raw | None = None  # the client's
         self.inbox: deque[Message] = deque(maxlen=MAX_BACKLOG)
         self.failure: Failure | None = None
         self.waiter: asyncio.Future[None] | None = None
@@ -139,7 +141,10 @@ class Channel:
             if ended and ended.call.request.method == methods.LISTEN:
                 ended.fail(calls.disconnected("it ended the subscription"))
                 return None
-        is_news = message.method in methods.KINDS_CHANGED or message.method in ("ping", methods.RESOURCE_UPDATED)
+        is_news = message.method in methods.KINDS_CHANGED or message.method in (
+            "ping",
+            methods.RESOURCE_UPDATED,
+        )
         pending = None if is_news else carrier or self._only_asker()
         if pending is None:
             self.on_news(message)

@@ -23,7 +23,10 @@ class Connection(asyncio.Protocol):
     transport: asyncio.Transport
 
     def __init__(
-        self, runtime: Runtime, on_idle: Callable[["Connection"], None], on_lost: Callable[["Connection"], None]
+        self,
+        runtime: Runtime,
+        on_idle: Callable[["Connection"], None],
+        on_lost: Callable[["Connection"], None],
     ) -> None:
         self.status = 0
         self.headers: dict[bytes, bytes] = {}

@@ -24,7 +24,7 @@ class CredentialSource:
         self.is_personal = bool(self._forwarded or self._identity or self._is_exchanged)
 
     def of(self, context: Context) -> Credentials:
-        if not self.is_personal:
+        if not self.is_personal or (context.caller and not context.caller.id):
             return self.own
         caller, lines = context.caller, ""
         for name in self._forwarded:

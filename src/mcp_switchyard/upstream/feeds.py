@@ -115,7 +115,9 @@ class Feed:
                     delays = backoff(0.25, 30)
                 stream.cancel()
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(self._changed.wait(), UNSUPPORTED_PAUSE if self._is_refused else next(delays))
+                    await asyncio.wait_for(
+                        self._changed.wait(), UNSUPPORTED_PAUSE if self._is_refused else next(delays)
+                    )
         finally:
             self._settled.set()
             for stream in streams:
@@ -149,7 +151,9 @@ class Feed:
         elif message.method in (methods.RESOURCE_UPDATED, methods.TASK_UPDATED):
             subject = json.text(message.params.get("uri", message.params.get("taskId"))) or ""
             members = self._by_subject.get(subject)
-            if members is None and message.method == methods.RESOURCE_UPDATED:  # a part of what was subscribed to
+            if (
+                members is None and message.method == methods.RESOURCE_UPDATED
+            ):  # a part of what was subscribed to
                 members = {each for each in self.members if subject.startswith(tuple(each.uris))}
             for member in members or ():
                 member.deliver(message)

@@ -131,10 +131,14 @@ class Pool:
         name = host if self._tls else None
         if self._socket:
             path = str(self._socket)
-            return (await loop.create_unix_connection(self._new, path, ssl=self._tls, server_hostname=name))[1]
+            return (await loop.create_unix_connection(self._new, path, ssl=self._tls, server_hostname=name))[
+                1
+            ]
         if not self.proxy:
             host = self.address or host
-            return (await loop.create_connection(self._new, host, port, ssl=self._tls, server_hostname=name))[1]
+            return (await loop.create_connection(self._new, host, port, ssl=self._tls, server_hostname=name))[
+                1
+            ]
 
         proxy, login = self.proxy
         transport, tunnel = await loop.create_connection(self._new, proxy.raw_host or "", proxy.port or 0)

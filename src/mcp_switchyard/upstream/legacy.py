@@ -99,7 +99,9 @@ class Legacy:
         session.opening = self._runtime.tasks.spawn(self._open(session, key, call, endings))
         return session
 
-    async def _open(self, session: Session, key: Key | None, call: Call, endings: set[asyncio.Task[None]]) -> None:
+    async def _open(
+        self, session: Session, key: Key | None, call: Call, endings: set[asyncio.Task[None]]
+    ) -> None:
         seconds = self._runtime.limits.start
         try:
             async with asyncio.timeout(seconds):
@@ -133,7 +135,12 @@ class Legacy:
         session.channel.is_private = key is None or key.owner is not None
 
     async def _connect_streamable(
-        self, session: Session, channel: StreamableChannel, key: Key | None, declared: dict[str, object], call: Call
+        self,
+        session: Session,
+        channel: StreamableChannel,
+        key: Key | None,
+        declared: dict[str, object],
+        call: Call,
     ) -> None:
         state = self._runtime.state
         channel.credentials = call.credentials.lines
@@ -152,7 +159,11 @@ class Legacy:
                 channel.join(record.session_id, session.adopt(record.about))
             channel.may_tie = False
             self._recorded[session] = name, 0.0
-        has_news = key or inputs.takes_input(call.context.capabilities) or meta.LOG_LEVEL in meta.of(call.request.params)
+        has_news = (
+            key
+            or inputs.takes_input(call.context.capabilities)
+            or meta.LOG_LEVEL in meta.of(call.request.params)
+        )
         if has_news:
             await channel.open_stream()
 
@@ -177,7 +188,9 @@ class Legacy:
             self._runtime.tasks.spawn(self._runtime.state.put(name, self._record(session), lifetime))
 
     async def _stored(self, session: Session) -> Record | None:
-        stored = await self._runtime.state.get(self._recorded[session][0]) if session in self._recorded else None
+        stored = (
+            await self._runtime.state.get(self._recorded[session][0]) if session in self._recorded else None
+        )
         record = msgspec.json.decode(stored, type=Record) if stored else None
         return record if record and record.session_id == getattr(session.channel, "session_id", "") else None
 

@@ -8,7 +8,7 @@ from time import monotonic
 from yarl import URL
 
 from mcp_switchyard.protocol import messages
-from mcp_switchyard.protocol.errors import Failure
+from mcp_switchyard.protocol.errors import Failure, Kind
 from mcp_switchyard.protocol.messages import Message
 from mcp_switchyard.upstream import calls, replies
 from mcp_switchyard.upstream.calls import Call, NotUnderstood
@@ -42,7 +42,9 @@ class HttpChannel(Channel):
         mirrored = f"Mcp-Method: {message.method}\r\n" if message.method else ""
         if message.method == call.request.method:
             mirrored += call.mirrored
-        return await self._open("POST", replies.POST_HEADERS + mirrored, messages.encode(message), call.timeout)
+        return await self._open(
+            "POST", replies.POST_HEADERS + mirrored, messages.encode(message), call.timeout
+        )
 
     async def _open(self, method: str, headers: str, body: bytes, timeout: float) -> Connection:
         headers += self._session_lines + self.credentials
@@ -77,7 +79,9 @@ class StreamableChannel(HttpChannel):
         deadline = monotonic() + pending.call.timeout
         connection = await self._post(request, pending.call)
         if request.method == "initialize":
-            self.session_id = connection.headers.get(b"mcp-session-id", b"").decode("utf-8", "surrogateescape")
+            self.session_id = connection.headers.get(b"mcp-session-id", b"").decode(
+                "utf-8", "surrogateescape"
+            )
         last_id, empty_resumes = None, 0
         while True:
             stream = Replies(connection, self.runtime.limits.reply_body)
@@ -95,7 +99,7 @@ class StreamableChannel(HttpChannel):
             seen = stream.events.last_id if stream.events else None
             empty_resumes = 0 if seen and seen != last_id else empty_resumes + 1
             last_id = seen or last_id
-            is_cut = failure.kind is calls.Kind.UPSTREAM_DISCONNECTED
+            is_cut = failure.kind is Kind.UPSTREAM_DISCONNECTED
             if not (last_id and is_cut and stream.events) or empty_resumes > MAX_EMPTY_RESUMES:
                 raise failure
             await asyncio.sleep(min(stream.events.retry or 0.1, max(0, deadline - monotonic())))

@@ -85,7 +85,9 @@ class Tokens:
         fields = json.members(reply)
         value = json.text(fields.get("access_token"))
         if status != 200 or not value or not (value.isascii() and value.isprintable()):
-            message = f"The token endpoint gave no token: HTTP {status}, {quote(json.text(fields.get('error')))}"
+            message = (
+                f"The token endpoint gave no token: HTTP {status}, {quote(json.text(fields.get('error')))}"
+            )
             kind = Kind.ISSUER_UNAVAILABLE if status >= 500 else Kind.UPSTREAM_REFUSED
             raise Failure(kind, message, "Check the upstream's `oauth` settings.")
         try:

@@ -34,7 +34,12 @@ class Replica:
     modern: ModernHttp | stdio.ModernProcess
 
     def __init__(
-        self, site: Site, url: URL | None, address: str | None, tls: ssl.SSLContext | None, on_health: Callable[[], None]
+        self,
+        site: Site,
+        url: URL | None,
+        address: str | None,
+        tls: ssl.SSLContext | None,
+        on_health: Callable[[], None],
     ) -> None:
         settings, runtime = site.settings, site.runtime
         self.url = url
@@ -63,7 +68,9 @@ class Replica:
 
     @property
     def label(self) -> str:
-        return "stdio" if self.url is None else redact(self.url) + (f" ({self.address})" if self.address else "")
+        return (
+            "stdio" if self.url is None else redact(self.url) + (f" ({self.address})" if self.address else "")
+        )
 
     @property
     def era(self) -> str | None:
@@ -165,7 +172,9 @@ class Replica:
         """Those with a call under way are left to expire."""
 
         def is_spare(session: Session, key: Key | None) -> bool:
-            return key is not None and key.replica == self.id and not (session.busy and session.opening.done())
+            return (
+                key is not None and key.replica == self.id and not (session.busy and session.opening.done())
+            )
 
         self._site.sessions.end_where(is_spare, for_all=False)
 

@@ -34,10 +34,12 @@ class Replicas:
         self._site = site
         self._on_health = on_health
         self._urls = [URL(url) for url in site.settings.url]
-        self._tls = tls_context(site.settings.tls) if any(url.scheme == "https" for url in self._urls) else None
+        self._tls = (
+            tls_context(site.settings.tls) if any(url.scheme == "https" for url in self._urls) else None
+        )
         self._leaving: list[Replica] = []
         self._turn = 0
-        self.all = [self._new(url, None) for url in self._urls or [None]]
+        self.all = [self._new(url, None) for url in self._urls] or [self._new(None, None)]
 
     def _new(self, url: URL | None, address: str | None) -> Replica:
         replica = Replica(self._site, url, address, self._tls, self._on_health)
@@ -58,7 +60,9 @@ class Replicas:
             for replica in untried:
                 if replica.health.may_try(now):
                     return replica
-            raise calls.unavailable("it is down" if untried else "the replica that began this exchange is gone")
+            raise calls.unavailable(
+                "it is down" if untried else "the replica that began this exchange is gone"
+            )
         for replica in usable:
             if replica.link is replica.legacy and replica.legacy.holds(call):
                 return replica

@@ -94,7 +94,9 @@ async def refusal(connection: Connection, limit: int, *, relays_challenge: bool)
         raise _challenge(connection, relays_challenge)
     if status == 429:
         hint = "Try again later."
-        raise Failure(Kind.RATE_LIMITED, "The upstream is limiting requests", hint, headers=_passed(connection))
+        raise Failure(
+            Kind.RATE_LIMITED, "The upstream is limiting requests", hint, headers=_passed(connection)
+        )
     with contextlib.suppress(Failure):
         reply = await Replies(connection, limit).next()
         if reply and reply.error is not None:
@@ -102,7 +104,9 @@ async def refusal(connection: Connection, limit: int, *, relays_challenge: bool)
     if status >= 500 or status == 408:
         raise calls.bad_reply(f"HTTP {status}")
     if status in (413, 431):
-        raise Failure(Kind.TOO_LARGE, f"The upstream finds the request too large: HTTP {status}", "Send less.")
+        raise Failure(
+            Kind.TOO_LARGE, f"The upstream finds the request too large: HTTP {status}", "Send less."
+        )
     return None
 
 
@@ -122,7 +126,9 @@ def _challenge(connection: Connection, is_relayed: bool) -> Failure:
 
 
 def _passed(connection: Connection) -> dict[str, str]:
-    values = {name: connection.headers.get(name.lower().encode()) for name in ("WWW-Authenticate", "Retry-After")}
+    values = {
+        name: connection.headers.get(name.lower().encode()) for name in ("WWW-Authenticate", "Retry-After")
+    }
     return {name: value.decode(errors="replace") for name, value in values.items() if value}
 
 

@@ -83,8 +83,13 @@ class Session:
             return Message("2.0", call.request.id, result=requests.discover_result(self.about))
         if method == methods.LISTEN:
             return await self._listen(call)
-        if method in methods.TASK_METHODS or _CAPABILITY_OF_LIST.get(method, "") not in ("", *self._capabilities):
-            return messages.error_response(call.request.id, RpcError(errors.METHOD_NOT_FOUND, "Method not found"))
+        if method in methods.TASK_METHODS or _CAPABILITY_OF_LIST.get(method, "") not in (
+            "",
+            *self._capabilities,
+        ):
+            return messages.error_response(
+                call.request.id, RpcError(errors.METHOD_NOT_FOUND, "Method not found")
+            )
         request, log_level = requests.to_legacy(call.request)
         if request.id is UNSET:
             await self.channel.post(request, call)
@@ -95,7 +100,9 @@ class Session:
                 await self.ask_upstream("logging/setLevel", {"level": "debug"}, self._runtime.limits.connect)
         return await self._converse(request, call, ask, log_level)
 
-    async def _converse(self, request: Message, call: Call, ask: Ask | None, log_level: str | None) -> Message:
+    async def _converse(
+        self, request: Message, call: Call, ask: Ask | None, log_level: str | None
+    ) -> Message:
         lacking: dict[str, Any] = {}
 
         async def hear(message: Message) -> None:
@@ -141,7 +148,10 @@ class Session:
         subscribed = []
         try:
             for uri in uris:
-                if self._subscribed[uri] or (await self.ask_upstream("resources/subscribe", {"uri": uri})).error is None:
+                if (
+                    self._subscribed[uri]
+                    or (await self.ask_upstream("resources/subscribe", {"uri": uri})).error is None
+                ):
                     self._subscribed[uri] += 1
                     subscribed.append(uri)
             self._listeners[emit] = frozenset(subscribed)

@@ -12,7 +12,9 @@ Announce = Callable[[str, str | None, str], None]
 
 
 class Site:
-    def __init__(self, name: str, settings: UpstreamSettings, waiting: WaitingCalls, announce: Announce) -> None:
+    def __init__(
+        self, name: str, settings: UpstreamSettings, waiting: WaitingCalls, announce: Announce
+    ) -> None:
         self.name = name
         self.settings = settings
         self.runtime: Runtime = waiting.runtime

@@ -5,6 +5,7 @@ import contextlib
 import os
 import shutil
 import signal
+from functools import partial
 from typing import cast
 
 from msgspec import UNSET
@@ -68,7 +69,9 @@ class Process(Channel, asyncio.SubprocessProtocol):
         if not self.is_open or self._stdin.is_closing():
             raise calls.unavailable("its process has ended")
         if self._stdin.get_write_buffer_size() > self.runtime.limits.request_body:
-            raise Failure(Kind.OVERLOADED, "The upstream's process is not reading its input", "Try again later.")
+            raise Failure(
+                Kind.OVERLOADED, "The upstream's process is not reading its input", "Try again later."
+            )
         self._stdin.write(messages.encode_line(message) + b"\n")
 
     async def close(self) -> None:
@@ -132,7 +135,9 @@ class Process(Channel, asyncio.SubprocessProtocol):
             lines[0], self._line = bytes(self._line + lines[0]), bytearray()
         for line in lines:
             if not self.receive_line(line):
-                self._log("stdout", line[: 2 * MAX_LOG_LINE] if b'"jsonrpc"' not in line else b"(broken JSON)")
+                self._log(
+                    "stdout", line[: 2 * MAX_LOG_LINE] if b'"jsonrpc"' not in line else b"(broken JSON)"
+                )
         self._line += rest
         if len(self._line) > self.runtime.limits.reply_body:
             self._line.clear()
@@ -157,7 +162,7 @@ class ModernProcess:
 
     def __init__(self, runtime: Runtime, name: str, settings: UpstreamSettings) -> None:
         self.process: Process | None = None
-        self._start = lambda: Process.start(runtime, name, settings)
+        self._start = partial(Process.start, runtime, name, settings)
         self._starting = asyncio.Lock()
 
     async def running(self) -> Process:

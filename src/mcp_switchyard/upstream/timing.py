@@ -61,9 +61,7 @@ class Tasks:
         if error and not isinstance(error, Failure):  # a failure is for whoever waits, if anyone still does
             log.error("background work failed", error=error)
 
-    async def close(self, grace: float = 0) -> None:
-        if self._running and grace:
-            await asyncio.wait(self._running, timeout=grace)
+    async def close(self) -> None:
         while self._running:
             for task in self._running:
                 task.cancel()

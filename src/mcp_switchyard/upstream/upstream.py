@@ -47,7 +47,11 @@ class Change(msgspec.Struct, frozen=True):
 
 class Upstream:
     def __init__(
-        self, name: str, settings: UpstreamSettings, waiting: WaitingCalls, on_change: Callable[[Change], None]
+        self,
+        name: str,
+        settings: UpstreamSettings,
+        waiting: WaitingCalls,
+        on_change: Callable[[Change], None],
     ) -> None:
         self.name = name
         self.settings = settings
@@ -106,9 +110,11 @@ class Upstream:
             self.in_flight -= 1
             seconds = monotonic() - began
             context.upstream_seconds += seconds
-            runtime.metrics.client_duration.observe(seconds, context.method_label, context.tool_label, self.name, outcome)
+            runtime.metrics.client_duration.observe(
+                seconds, context.method_label, context.tool_label, self.name, outcome
+            )
             if span:
-                span.end(outcome)
+                span.end(outcome, context)
 
     async def _deliver(self, call: Call) -> Message:
         """Tries replicas until one has the request. What may have run is repeated only if it is read-only."""
@@ -119,7 +125,9 @@ class Upstream:
         while True:
             call.credentials = credentials
             if self._tokens and (token := await self._tokens.token(call.context.caller)):
-                call.credentials = Credentials(f"{credentials.lines}Authorization: Bearer {token}\r\n", credentials.key)
+                call.credentials = Credentials(
+                    f"{credentials.lines}Authorization: Bearer {token}\r\n", credentials.key
+                )
             replica = self.replicas.choose(call, tried)
             began = monotonic()
             replica.in_flight += 1
@@ -148,10 +156,10 @@ class Upstream:
             return "not_sent" if call.replica is None and attempts < len(self.replicas.all) else ""
         is_broken = failure.kind in (Kind.UPSTREAM_DISCONNECTED, Kind.UPSTREAM_BAD_REPLY)
         is_safe = methods.METHODS.get(call.request.method, methods.UNKNOWN).read_only
-        if is_broken and is_safe and attempts == 1 and "requestState" not in call.request.params:
-            if self._retries_left >= 1:
-                self._retries_left -= 1
-                return "read_only"
+        is_first = attempts == 1 and "requestState" not in call.request.params
+        if is_broken and is_safe and is_first and self._retries_left >= 1:
+            self._retries_left -= 1
+            return "read_only"
         return ""
 
     async def probe(self, replica: Replica) -> None:
@@ -195,7 +203,9 @@ class Upstream:
         # An owner's session tells of its own lists unasked, so only subscribing to a resource needs it.
         owner = self.state_owner(context) if member.uris else None
         capabilities = context.capabilities if owner or member.task_ids else NO_CAPABILITIES
-        member.context = msgspec.structs.replace(context, owner=owner, capabilities=capabilities, emit=discard)
+        member.context = msgspec.structs.replace(
+            context, owner=owner, capabilities=capabilities, emit=discard
+        )
         key = credentials, owner, capabilities.key, replica, member.task_ids
         if key not in self._feeds:
             announce = None if member.task_ids else partial(self._announce, credentials, owner)

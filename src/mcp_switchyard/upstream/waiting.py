@@ -8,6 +8,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 import msgspec
+from msgspec import Raw
 
 from mcp_switchyard.protocol import json, messages, meta, methods
 from mcp_switchyard.protocol.context import Context, Emit
@@ -30,7 +31,7 @@ class WaitingCall:
         self._questions: dict[str, tuple[Message, Callable[[Message], None]]] = {}
         self._numbers = itertools.count(1)
         self._emit: Emit | None = None  # of the round under way
-        self._progress_token: json.Raw | None = None
+        self._progress_token: Raw | None = None
         self._backlog: deque[Message] = deque(maxlen=MAX_BACKLOG)
         self._waiter: asyncio.Future[None] | None = None
         context = msgspec.structs.replace(call.context, emit=self._hear)
@@ -88,7 +89,9 @@ class WaitingCall:
             raise _lost("it was cancelled")
         if self.task.done():
             return self.task.result()
-        return {key: {"method": each.method, "params": each.params} for key, (each, _) in self._questions.items()}
+        return {
+            key: {"method": each.method, "params": each.params} for key, (each, _) in self._questions.items()
+        }
 
 
 class WaitingCalls:
@@ -98,6 +101,10 @@ class WaitingCalls:
         self.runtime = runtime
         self.parked: dict[str, tuple[WaitingCall, asyncio.TimerHandle]] = {}
         self._peers = Peers(runtime, self._resume_here)
+
+    @property
+    def is_serving_peers(self) -> bool:
+        return self._peers.is_busy
 
     async def begin(self, call: Call, send: Send) -> Message:
         return await self._round(WaitingCall(self.runtime, call, send), call.request, call.context)
@@ -155,4 +162,6 @@ def _lost(cause: str) -> Failure:
         "The call was not run again, and may have had effects. Several gateway processes need "
         "`state: redis://…`, or affinity in front of them."
     )
-    return Failure(Kind.EXCHANGE_LOST, f"The call that asked for this input is not here: {cause}", hint, sent=True)
+    return Failure(
+        Kind.EXCHANGE_LOST, f"The call that asked for this input is not here: {cause}", hint, sent=True
+    )

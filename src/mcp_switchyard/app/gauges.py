@@ -1,0 +1,71 @@
+"""Where each gauge reads its value from."""
+
+from collections.abc import Callable
+from time import monotonic
+
+from mcp_switchyard.catalog.entries import Entry
+from mcp_switchyard.catalog.shelf import Listing
+from mcp_switchyard.gateway import inspection
+from mcp_switchyard.protocol.methods import ListKind
+from mcp_switchyard.server.endpoint import Endpoint
+from mcp_switchyard.telemetry.metrics import Metrics
+from mcp_switchyard.telemetry.series import Gauge
+from mcp_switchyard.upstream.upstream import Upstream
+from mcp_switchyard.upstream.waiting import WaitingCalls
+
+
+def connect(
+    metrics: Metrics, endpoint: Endpoint, waiting: WaitingCalls, is_stale: Callable[[], bool]
+) -> None:
+    runtime, relays = waiting.runtime, endpoint.watchdog.relays
+
+    def upstreams() -> list[Upstream]:
+        return list(endpoint.front.gateway.upstreams.values())
+
+    def each_upstream(gauge: Gauge, value: Callable[[Upstream], float | None]) -> None:
+        gauge.read = lambda: [
+            ((each.name,), found) for each in upstreams() if (found := value(each)) is not None
+        ]
+
+    def tools(upstream: Upstream) -> Listing | None:
+        return endpoint.front.gateway.catalog.shelves[ListKind.TOOLS][upstream.name].newest
+
+    def count_tools(gauge: Gauge, test: Callable[[str, Entry], object]) -> None:
+        def count(upstream: Upstream) -> int:
+            listing = tools(upstream)
+            entries = (*listing.contents.entries.values(), *listing.contents.nameless) if listing else ()
+            return sum(1 for entry in entries if test(upstream.name, entry))
+
+        each_upstream(gauge, count)
+
+    def has_drifted(upstream: str, entry: Entry) -> bool:
+        lock = endpoint.front.gateway.names.lock
+        return bool(lock and lock.drift(upstream, entry))
+
+    metrics.config_stale.follow(is_stale)
+    metrics.in_flight.follow(lambda: len(relays))
+    metrics.streams.follow(lambda: sum(relay.is_streaming for relay in relays))
+    metrics.body_bytes.follow(lambda: runtime.body_bytes)
+    metrics.waiting_calls.follow(lambda: len(waiting.parked))
+    metrics.state_up.follow(lambda: runtime.state.is_up)
+    metrics.cache_bytes.follow(lambda: endpoint.front.gateway.catalog.size)
+    metrics.clashes.follow(lambda: sum(1 for _ in inspection.clashes(endpoint.front.gateway)))
+    each_upstream(metrics.upstream_up, lambda each: bool(each.is_up))
+    each_upstream(metrics.upstream_calls, lambda each: each.in_flight)
+    each_upstream(metrics.sessions, lambda each: len(each.site.sessions.all))
+    each_upstream(
+        metrics.connections, lambda each: sum(len(r.pool.connections) for r in each.replicas.all if r.pool)
+    )
+    each_upstream(
+        metrics.cache_age, lambda each: monotonic() - listing.asked_at if (listing := tools(each)) else None
+    )
+    count_tools(
+        metrics.tools, lambda up, entry: not endpoint.front.gateway.names.withheld(up, entry, ListKind.TOOLS)
+    )
+    count_tools(metrics.dropped_tools, lambda _, entry: entry.dropped)
+    count_tools(metrics.drifted_tools, has_drifted)
+    metrics.replicas.read = lambda: [
+        ((each.name, state), sum(bool(replica.health.is_up) is is_up for replica in each.replicas.all))
+        for each in upstreams()
+        for state, is_up in (("up", True), ("down", False))
+    ]

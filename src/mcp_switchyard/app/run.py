@@ -1,0 +1,105 @@
+"""Running the gateway as a process: its listeners, its signals and its end."""
+
+import asyncio
+import contextlib
+import gc
+import resource
+import signal
+import ssl
+from collections.abc import AsyncIterator, Callable, Coroutine
+from typing import Any, TypeVar
+
+import uvloop
+from aiohttp import web
+
+from mcp_switchyard.admin import make_admin_app
+from mcp_switchyard.app.reloading import Reloader, listener_context
+from mcp_switchyard.app.switchyard import Switchyard
+from mcp_switchyard.config import Config, ConfigError
+from mcp_switchyard.config.addresses import split_address
+from mcp_switchyard.server.listener import Listener
+from mcp_switchyard.telemetry import log
+
+T = TypeVar("T")
+BACKLOG = 4096
+
+
+def run(main: Coroutine[Any, Any, T]) -> T:
+    return uvloop.run(main)
+
+
+@contextlib.asynccontextmanager
+async def listening(
+    runner: web.BaseRunner, key: str, address: str, tls: ssl.SSLContext | None = None
+) -> AsyncIterator[tuple[web.TCPSite, str]]:
+    """Yields the site and its base URL."""
+    host, port = split_address(address)
+    await runner.setup()
+    try:
+        site = web.TCPSite(runner, host, port, ssl_context=tls, backlog=BACKLOG)
+        try:
+            await site.start()
+        except OSError as error:
+            cause = str(error.strerror).rpartition(": ")[2]
+            raise ConfigError(
+                f"{key}: cannot listen on {address}: {cause}. Choose another address."
+            ) from None
+        yield site, f"{'https' if tls else 'http'}://{address.rpartition(':')[0]}:{runner.addresses[0][1]}"
+    finally:
+        await runner.cleanup()
+
+
+async def serve(load: Callable[[], Config], on_listening: Callable[[str, str], None] | None = None) -> None:
+    """Until SIGTERM or SIGINT. `on_listening` gets the endpoint's URL and the admin listener's."""
+    config = load()
+    settings, loop, stop = config.settings, asyncio.get_running_loop(), asyncio.Event()
+    log.configure(settings.log)
+    _raise_open_files_limit()
+    switchyard = Switchyard(config)
+    tls = listener_context(settings.tls) if settings.tls else None
+    reloader = Reloader(load, config, switchyard, tls)
+    loop.add_signal_handler(signal.SIGHUP, reloader.ask)
+    for ending in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(ending, stop.set)
+
+    admin = web.AppRunner(make_admin_app(switchyard), access_log=None, shutdown_timeout=1)
+    main = web.ServerRunner(
+        Listener(switchyard.endpoint.handle, lambda: switchyard.runtime.limits), shutdown_timeout=1
+    )
+    async with (
+        switchyard,
+        listening(admin, "admin.listen", settings.admin.listen) as (_, admin_url),
+        listening(main, "listen", settings.listen, tls) as (site, url),
+    ):
+        for warning in config.warnings:
+            log.warning("check the configuration", cause=warning)
+        log.info("listening", url=f"{url}/mcp", admin=admin_url, upstreams=len(settings.upstreams))
+        if on_listening:
+            on_listening(f"{url}/mcp", admin_url)
+        gc.freeze()  # what start-up made lives for good, so no collection need look at it
+        gc.set_threshold(20_000)
+        reloading = asyncio.create_task(reloader.run())
+        await stop.wait()
+        reloading.cancel()
+        await _drain(switchyard, site, stop)
+    log.info("stopped")
+
+
+async def _drain(switchyard: Switchyard, site: web.TCPSite, stop: asyncio.Event) -> None:
+    """A second signal ends the wait."""
+    log.info("draining", requests=len(switchyard.endpoint.watchdog.relays))
+    stop.clear()
+    draining = asyncio.create_task(switchyard.drain())
+    is_listening = True
+    while not (draining.done() or stop.is_set()):
+        if is_listening and not switchyard.awaits_input:  # an answer needs a way in
+            is_listening = False
+            await site.stop()
+        await asyncio.wait([draining], timeout=0.05)
+    draining.cancel()
+
+
+def _raise_open_files_limit() -> None:
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most if 0 < most < 2**20 else 2**20, most))

@@ -1,0 +1,54 @@
+"""Asking the upstreams of a configuration what they offer, for the commands that run no gateway."""
+
+import contextlib
+from collections.abc import AsyncIterator, Container
+
+from msgspec.structs import replace
+
+from mcp_switchyard.app.switchyard import Configuration, Switchyard, settings_of
+from mcp_switchyard.catalog.lock import Tools
+from mcp_switchyard.catalog.shelf import Listing
+from mcp_switchyard.eras.inputs import EVERY_INPUT
+from mcp_switchyard.protocol import json, meta
+from mcp_switchyard.protocol.context import NO_CAPABILITIES, Capabilities, Context
+from mcp_switchyard.protocol.errors import Failure
+from mcp_switchyard.protocol.methods import ListKind
+
+_DECLARED = {**EVERY_INPUT, "extensions": {meta.TASKS: {}}}
+EVERY_CAPABILITY = Capabilities(_DECLARED, json.canonical(_DECLARED))
+
+
+@contextlib.asynccontextmanager
+async def surveying(configuration: Configuration) -> AsyncIterator[Switchyard]:
+    """It touches no shared state, and waits for a slow start rather than leave an upstream out."""
+    settings = settings_of(configuration)
+    limits = replace(settings.limits, list=max(settings.limits.list, settings.limits.start))
+    async with Switchyard(replace(settings, state=None, limits=limits)) as switchyard:
+        yield switchyard
+
+
+async def fetch(
+    switchyard: Switchyard, kind: ListKind | None, context: Context, skipping: Container[str] = ()
+) -> dict[str, Listing | Failure]:
+    catalog = switchyard.gateway.catalog
+    shelves = {name: shelf for name, shelf in catalog.shelves[kind].items() if name not in skipping}
+    return dict(zip(shelves, await catalog.collect(shelves.values(), context), strict=True))
+
+
+async def definitions(switchyard: Switchyard, context: Context) -> tuple[dict[str, Tools], dict[str, str]]:
+    """Each upstream's tools, and why those that are missing are. Some tools need a client capability to show."""
+    found: dict[str, Tools] = {}
+    failures: dict[str, str] = {}
+    for capabilities in (EVERY_CAPABILITY, NO_CAPABILITIES):
+        listings = await fetch(
+            switchyard, ListKind.TOOLS, replace(context, capabilities=capabilities), failures
+        )
+        for upstream, listing in listings.items():
+            if isinstance(listing, Failure):
+                failures.setdefault(upstream, listing.message)
+            elif listing.contents.flaw:
+                failures.setdefault(upstream, f"Its list may be incomplete: {listing.contents.flaw}")
+            else:
+                tools = {entry.original: entry.definition for entry in listing.contents.entries.values()}
+                found[upstream] = tools | found.get(upstream, {})
+    return {name: tools for name, tools in found.items() if name not in failures}, failures

@@ -1,0 +1,217 @@
+"""One gateway process: what outlasts a reload, and the swap of what does not."""
+
+import asyncio
+import os
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from time import monotonic
+from typing import Any, Self
+
+from mcp_switchyard import __version__
+from mcp_switchyard.app import gauges
+from mcp_switchyard.catalog.catalog import Catalog
+from mcp_switchyard.catalog.lock import Lock
+from mcp_switchyard.config import Config, ConfigError, Settings, from_mapping
+from mcp_switchyard.config.files import read_bytes
+from mcp_switchyard.config.settings import UpstreamSettings
+from mcp_switchyard.gateway import inspection
+from mcp_switchyard.gateway.gateway import Gateway
+from mcp_switchyard.gateway.handlers import Handler, import_handlers
+from mcp_switchyard.gateway.listen import Hub
+from mcp_switchyard.gateway.reports import Status, Totals
+from mcp_switchyard.gateway.validation import Validation
+from mcp_switchyard.protocol import methods
+from mcp_switchyard.server.endpoint import Endpoint
+from mcp_switchyard.server.front import Front
+from mcp_switchyard.server.records import Recorder
+from mcp_switchyard.state import open_state
+from mcp_switchyard.telemetry import log
+from mcp_switchyard.telemetry.metrics import Metrics
+from mcp_switchyard.upstream.runtime import Runtime
+from mcp_switchyard.upstream.upstream import Upstream
+from mcp_switchyard.upstream.waiting import WaitingCalls
+
+Configuration = Config | Settings | Mapping[str, Any]
+
+QUIET = 0.2  # with no request, before a draining gateway counts as idle
+
+
+def settings_of(configuration: Configuration) -> Settings:
+    config = from_mapping(configuration) if isinstance(configuration, Mapping) else configuration
+    return config.settings if isinstance(config, Config) else config
+
+
+class Switchyard:
+    """Use it as an async context manager. Making one raises `ConfigError`, and touches no network."""
+
+    def __init__(self, configuration: Configuration, handlers: Mapping[str, Handler] | None = None) -> None:
+        settings = settings_of(configuration)
+        self.metrics = Metrics()
+        self.is_stale = False  # the last reload failed
+        self.runtime = Runtime(settings.limits, open_state(settings.state), self.metrics)
+        self.waiting = WaitingCalls(self.runtime)
+        self._handlers = handlers or {}
+        self._started = datetime.now(UTC)
+        self._request_log = log.RequestLog(settings.log)
+        self._recorder = Recorder(self.metrics, self._request_log)
+        self._hub = Hub(lambda: self.gateway)
+        self._catalog = Catalog(self.metrics, self._hub.changed)
+        self._validation = Validation()
+        self._identities: dict[Upstream, object] = {}  # of all that are open, the retired too
+        self.endpoint = Endpoint(self.runtime, self._recorder)
+        self._adopt(self._build(settings, {}), None)
+        gauges.connect(self.metrics, self.endpoint, self.waiting, lambda: self.is_stale)
+
+    @property
+    def gateway(self) -> Gateway:
+        return self.endpoint.front.gateway
+
+    @property
+    def settings(self) -> Settings:
+        return self.gateway.settings
+
+    @property
+    def is_ready(self) -> bool:
+        return not self.endpoint.is_draining and any(each.is_up for each in self.gateway.upstreams.values())
+
+    def _build(self, settings: Settings, old: Mapping[str, Upstream]) -> Gateway:
+        """It changes nothing, so a failure leaves the old configuration whole."""
+        lock = Lock.read(settings.schemas.lock) if settings.schemas.lock else None
+        handlers = import_handlers(settings.methods) | dict(self._handlers)
+        upstreams = {}
+        for name, described in settings.upstreams.items():
+            is_same = name in old and self._identities[old[name]] == _identity(described)
+            upstreams[name] = old[name] if is_same else self._new_upstream(name, described)
+        return Gateway(
+            settings, self.runtime, self._catalog, self._hub, self._validation, upstreams, lock, handlers
+        )
+
+    def _new_upstream(self, name: str, settings: UpstreamSettings) -> Upstream:
+        try:
+            return Upstream(name, settings, self.waiting, self._catalog.changed)
+        except OSError as error:
+            raise ConfigError(
+                f"upstreams.{name}.tls: a file is missing or is not PEM: {error.strerror}."
+            ) from None
+
+    def _adopt(self, gateway: Gateway, previous: Front | None) -> None:
+        for upstream in gateway.upstreams.values():
+            self._identities.setdefault(upstream, _identity(upstream.settings))
+        self.runtime.limits = gateway.settings.limits
+        self._request_log.configure(gateway.settings.log)
+        self._catalog.configure(gateway.settings.cache, gateway.upstreams)
+        self.endpoint.front = Front(gateway, self.runtime, previous)
+
+    def reload(self, configuration: Configuration) -> None:
+        """Requests under way go on. Raises `ConfigError`, and then nothing has changed."""
+        settings, old = settings_of(configuration), self.gateway
+        for key, of in _FIXED.items():
+            if of(settings) != of(old.settings):
+                raise ConfigError(f"{key}: changing it needs a restart.")
+        self._adopt(self._build(settings, old.upstreams), self.endpoint.front)
+        before, now = set(old.upstreams.values()), set(self.gateway.upstreams.values())
+        for upstream in now - before:
+            upstream.start()
+        for upstream in before - now:
+            self.runtime.tasks.spawn(self._retire(upstream))
+        self._hub.reloaded()
+
+    async def _retire(self, upstream: Upstream) -> None:
+        await asyncio.sleep(1)  # a request that was routed to it may not have been sent yet
+        while upstream.is_busy:
+            await asyncio.sleep(0.25)
+        await upstream.close()
+        del self._identities[upstream]
+
+    async def __aenter__(self) -> Self:
+        _start_tracing(self.runtime)
+        await self.runtime.state.start()
+        for upstream in self.gateway.upstreams.values():
+            upstream.start()
+        return self
+
+    def begin_drain(self) -> None:
+        """Readiness fails, listen streams end, and each reply closes its connection."""
+        self.endpoint.is_draining = True
+        self._hub.close()
+
+    @property
+    def awaits_input(self) -> bool:
+        return bool(self.waiting.parked or self.endpoint.legacy.questions.open)
+
+    async def drain(self) -> None:
+        """Returns as soon as nothing is under way. What is left at `limits.drain` gets an error."""
+        self.begin_drain()
+        relays, deadline = self.endpoint.watchdog.relays, monotonic() + self.settings.limits.drain
+        while monotonic() < deadline:
+            is_busy = relays or self.awaits_input or self.waiting.is_serving_peers
+            if not is_busy and monotonic() - self._recorder.last_ended > QUIET:
+                return
+            await asyncio.sleep(0.02)
+        log.warning("requests were cut off at limits.drain", count=len(relays))
+        for relay in relays:
+            relay.end("drain")
+        await asyncio.sleep(QUIET)
+
+    async def __aexit__(self, *exception: object) -> None:
+        self._hub.close()
+        self.waiting.close()
+        await asyncio.gather(*(upstream.close() for upstream in self._identities), self._validation.close())
+        await self.runtime.tasks.close()
+        await self.runtime.state.close()
+        self.endpoint.watchdog.close()
+        self._request_log.flush()
+        if self.runtime.tracing:
+            await asyncio.to_thread(self.runtime.tracing.close)
+
+    def status(self) -> Status:
+        gateway, relays = self.gateway, self.endpoint.watchdog.relays
+        requests = errors = seconds = 0.0
+        for (method, _, _, outcome), (*counts, total) in self.metrics.server_duration.values.items():
+            if method not in (methods.LISTEN, "GET"):
+                requests, seconds = requests + sum(counts), seconds + total
+                errors += sum(counts) if outcome not in ("", "cancelled") else 0
+        return Status(
+            version=__version__,
+            started=self._started.isoformat(timespec="seconds"),
+            ready=self.is_ready,
+            headers_mode=self.settings.headers.mode,
+            config_error=self.is_stale,
+            totals=Totals(
+                int(requests), int(errors), seconds, len(relays), sum(each.is_streaming for each in relays)
+            ),
+            upstreams=[inspection.upstream_report(gateway, each) for each in gateway.upstreams.values()],
+            tools=inspection.tool_reports(gateway),
+            problems=list(inspection.problems(gateway)),
+            rules=inspection.rule_reports(gateway, self.metrics),
+            changes=list(self._catalog.changelog.history),
+            refusals=list(self._recorder.refusals),
+        )
+
+
+_FIXED: dict[str, Any] = {
+    "listen": lambda settings: settings.listen,
+    "admin.listen": lambda settings: settings.admin.listen,
+    "state": lambda settings: settings.state,
+    "tls": lambda settings: settings.tls is None,
+}
+
+
+def _identity(settings: UpstreamSettings) -> object:
+    """While this stays the same, a reload keeps the upstream's connections, lists and sessions."""
+    return settings, [read_bytes(path) for path in settings.tls_files]
+
+
+def _start_tracing(runtime: Runtime) -> None:
+    has_endpoint = any(os.environ.get(f"OTEL_EXPORTER_OTLP{signal}_ENDPOINT") for signal in ("", "_TRACES"))
+    is_off = (
+        os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true"
+        or os.environ.get("OTEL_TRACES_EXPORTER") == "none"
+    )
+    if has_endpoint and not is_off:
+        try:
+            from mcp_switchyard.telemetry.traces import Tracing
+        except ImportError:
+            log.warning("traces need the extra: pip install 'mcp-switchyard[otel]'")
+        else:
+            runtime.tracing = Tracing()

@@ -1,0 +1,26 @@
+"""The command line. Each command imports what it needs when it runs, so that all start quickly."""
+
+import click
+
+from mcp_switchyard import __version__
+from mcp_switchyard.cli import diagnose, header, running, schemas
+from mcp_switchyard.cli.common import Commands
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, prog_name="mcp-switchyard")
+def main() -> None:
+    """A reverse proxy and API gateway for MCP servers."""
+
+
+for command in (
+    running.serve,
+    running.demo,
+    diagnose.check,
+    diagnose.explain,
+    diagnose.import_,
+    diagnose.config_schema,
+):
+    main.add_command(command)
+main.add_command(schemas.schemas)
+main.add_command(header.header)

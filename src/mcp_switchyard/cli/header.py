@@ -1,0 +1,34 @@
+"""`header encode` and `header decode`."""
+
+import click
+
+_ANY_VALUE = {"ignore_unknown_options": True}
+
+
+@click.group()
+def header() -> None:
+    """Encode and decode the values of Mcp-Name and Mcp-Param-* headers."""
+
+
+@header.command(context_settings=_ANY_VALUE)
+@click.argument("value")
+def encode(value: str) -> None:
+    """Print the header value that stands for VALUE."""
+    from mcp_switchyard import headers
+
+    if (encoded := headers.encode(value)) is None:
+        raise click.ClickException("The value is not valid Unicode, so it has no header form.")
+    click.echo(encoded)
+
+
+@header.command(context_settings=_ANY_VALUE)
+@click.argument("value")
+def decode(value: str) -> None:
+    """Print the text that the header value VALUE stands for."""
+    from mcp_switchyard import headers
+
+    if (decoded := headers.decode(value)) is None:
+        raise click.ClickException(
+            "The value is malformed: it is not ASCII, or its base64 or UTF-8 is invalid."
+        )
+    click.echo(decoded, color=True)  # so that no escape sequence in it is stripped

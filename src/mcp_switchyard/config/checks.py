@@ -1,0 +1,184 @@
+"""What settings must satisfy together, and what is legal but probably not meant."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from importlib.util import find_spec
+from pathlib import Path
+
+from yarl import URL
+
+from mcp_switchyard.config import upstream_checks
+from mcp_switchyard.config.addresses import is_http_url, is_loopback, split_address
+from mcp_switchyard.config.files import nearest
+from mcp_switchyard.config.reader import Where
+from mcp_switchyard.config.settings import Auth, Match, RateLimit, Route, Settings
+from mcp_switchyard.protocol import methods
+
+Findings = Iterator[tuple[Where, str]]
+
+_ALGORITHMS = [*(f"{family}{bits}" for family in ("RS", "PS", "ES") for bits in (256, 384, 512)), "EdDSA"]
+_PER = re.compile(r"caller|name|(params|arguments)\..+")
+_UNROUTED = {"initialize", "ping", methods.DISCOVER, *(kind.method for kind in methods.ListKind)}
+
+
+def errors(settings: Settings) -> Findings:
+    yield from _listeners(settings)
+    yield from upstream_checks.errors(settings)
+    for position, route in enumerate(settings.routes):
+        yield from _route(route, settings, ("routes", position))
+    for position, limit in enumerate(settings.rate_limits):
+        yield from _limit(limit, settings, ("rate_limits", position))
+    for key, items in _rules(settings).items():
+        ids = Counter(item.id for item in items if item.id)
+        yield from (((key,), f"the id `{id}` is used twice.") for id, count in ids.items() if count > 1)
+    for name in settings.methods:
+        if name in methods.METHODS or name in methods.REMOVED:
+            yield ("methods", name), "the specification defines this method. Use `routes` to direct it."
+        elif not re.fullmatch(r"[!-~]+", name):
+            yield ("methods", name), "a method's name goes in a header, so it must be ASCII with no spaces."
+    if isinstance(settings.auth, Auth):
+        yield from _auth(settings.auth)
+    if settings.cache.min_ttl > settings.cache.max_ttl:
+        yield ("cache", "min_ttl"), "it is more than `max_ttl`."
+    if settings.state and not re.match(r"rediss?://[^/]", settings.state):
+        yield ("state",), "expected redis://HOST:PORT/DB or rediss://…. For memory, leave it out."
+    elif settings.state and not find_spec("redis"):
+        yield ("state",), "it needs the extra: pip install 'mcp-switchyard[redis]'."
+
+
+def _rules(settings: Settings) -> dict[str, tuple[Route | RateLimit, ...]]:
+    return {"routes": settings.routes, "rate_limits": settings.rate_limits}
+
+
+def _listeners(settings: Settings) -> Findings:
+    for where, address in ((("listen",), settings.listen), (("admin", "listen"), settings.admin.listen)):
+        try:
+            host, _ = split_address(address)
+        except ValueError:
+            yield where, "expected HOST:PORT, such as 127.0.0.1:8080, or 0.0.0.0:8080 for all interfaces."
+            continue
+        holders = [
+            name for name, upstream in settings.upstreams.items() if upstream_checks.is_privileged(upstream)
+        ]
+        if where == ("listen",) and holders and settings.auth is None and not is_loopback(host):
+            cause = f"the gateway listens beyond loopback with no `auth`, and holds credentials or a command for {holders[0]}"
+            yield where, f"{cause}. Add `auth`, or say `auth: none` if anyone who can connect may use them."
+    if settings.listen == settings.admin.listen and not settings.listen.endswith(":0"):
+        yield ("admin", "listen"), "it is the same as `listen`. Give it another port."
+    for position, origin in enumerate(settings.allowed_origins):
+        if not re.fullmatch(r"\*|[a-zA-Z][\w+.-]*://[^/\s]+/?", origin):
+            yield (
+                ("allowed_origins", position),
+                "expected an origin with no path, such as https://app.example.com.",
+            )
+    if settings.public_url and not is_http_url(settings.public_url):
+        yield ("public_url",), "expected a URL, such as https://mcp.example.com/mcp."
+
+
+def _match(match: Match, settings: Settings, where: Where) -> Findings:
+    for name in match.upstream:
+        if name not in settings.upstreams and not re.search(r"[*?]", name):
+            yield (*where, "upstream"), f"no upstream is named `{name}`. {nearest(name, settings.upstreams)}"
+    for header in match.headers:
+        if header.lower().startswith("mcp-"):
+            yield (
+                (*where, "headers", header),
+                "rules read the body, never Mcp-* headers. Use `method`, `name` or `params`.",
+            )
+    for name in match.params:
+        if name.lower().startswith("mcp-param-"):
+            yield (*where, "params", name), f"write only the binding's name, `{name[10:]}`."
+    if match.caller and not isinstance(settings.auth, Auth):
+        yield (*where, "caller"), "there are no callers without `auth`."
+
+
+def _route(route: Route, settings: Settings, where: Where) -> Findings:
+    yield from _match(route.match, settings, (*where, "match"))
+    if (route.to is not None) + route.deny + route.allow != 1:
+        yield where, "a rule needs exactly one of `to`, `deny: true` and `allow: true`."
+    weights = {route.to: 1} if isinstance(route.to, str) else route.to
+    for name in (weights or {}).keys() - settings.upstreams.keys():
+        yield (*where, "to"), f"no upstream is named `{name}`. {nearest(name, settings.upstreams)}"
+    if weights is not None and (min(weights.values(), default=0) < 0 or not any(weights.values())):
+        yield (*where, "to"), "weights must be 0 or more, and one must be above 0."
+
+
+def _limit(limit: RateLimit, settings: Settings, where: Where) -> Findings:
+    from limits import parse_many  # slow to import
+
+    yield from _match(limit.match, settings, (*where, "match"))
+    try:
+        [rate] = parse_many(limit.limit)
+        if rate.amount < 1 or re.search(r"(/|per)\s*0+\s*[a-z]", limit.limit):
+            raise ValueError
+    except ValueError:
+        yield (*where, "limit"), "expected one rate above 0, such as 100/minute or 5/10 seconds."
+    if limit.per is not None and not _PER.fullmatch(limit.per):
+        yield (*where, "per"), "expected caller, name, params.NAME or arguments.PATH."
+
+
+def _auth(auth: Auth) -> Findings:
+    if not auth.api_keys and not auth.jwt:
+        yield ("auth",), "it needs `api_keys` or `jwt`. To let anyone in, say `auth: none`."
+    uses = Counter(auth.api_keys.values())
+    for name, key in auth.api_keys.items():
+        where = ("auth", "api_keys", name)
+        if not key.strip() or key != key.strip():
+            yield where, "the key is empty, or has spaces around it."
+        elif key.startswith("sha256:") and not re.fullmatch(r"sha256:[0-9a-fA-F]{64}", key):
+            yield where, "a hashed key is sha256: and 64 hex digits."
+        elif uses[key] > 1:
+            yield where, "another caller has the same key."
+    if jwt := auth.jwt:
+        for key, url in (("issuer", None if jwt.jwks_url else jwt.issuer), ("jwks_url", jwt.jwks_url)):
+            if url is not None and not is_http_url(url):
+                yield ("auth", "jwt", key), "expected a URL that begins with https://."
+        for algorithm in set(jwt.algorithms).difference(_ALGORITHMS):
+            yield (
+                ("auth", "jwt", "algorithms"),
+                f"`{algorithm}` is not a public-key algorithm. Use {', '.join(_ALGORITHMS)}.",
+            )
+        if not all(re.fullmatch(r"[!#-\[\]-~]+", scope) for scope in jwt.scopes):
+            yield ("auth", "jwt", "scopes"), "write each scope as an item of a list, with no spaces."
+
+
+def warnings(settings: Settings) -> Findings:
+    plain = [
+        name for name, upstream in settings.upstreams.items() if not (upstream.prefix or upstream.rename)
+    ]
+    if len(plain) > 1 and not settings.schemas.lock and not any(route.to for route in settings.routes):
+        cause = f"{', '.join(plain)} have no prefix, rule or lock, so a name that two of them offer is served by neither"
+        yield ("upstreams",), f"{cause}. `check --probe` shows any such clash."
+    if isinstance(settings.auth, Auth):
+        if not settings.secret:
+            yield (
+                ("auth",),
+                "`secret` is not set, so a task can be followed up only in the process that began it, until that restarts.",
+            )
+        jwt = settings.auth.jwt
+        if (
+            jwt
+            and (url := URL(jwt.jwks_url or jwt.issuer)).scheme == "http"
+            and not is_loopback(url.host or "")
+        ):
+            yield ("auth", "jwt"), "the issuer's keys are fetched over plain HTTP."
+    for key, items in _rules(settings).items():
+        for position, item in enumerate(items):
+            if item.match.method and _UNROUTED.issuperset(item.match.method):
+                yield (
+                    (key, position),
+                    "it never applies: the gateway answers the handshake and the lists itself.",
+                )
+            if isinstance(item, RateLimit) and item.per == "caller" and not isinstance(settings.auth, Auth):
+                yield (
+                    (key, position, "per"),
+                    "there are no callers without `auth`, so everyone shares one bucket.",
+                )
+
+
+def referenced_files(settings: Settings) -> list[Path]:
+    paths = [settings.schemas.lock, *((settings.tls.cert, settings.tls.key) if settings.tls else ())]
+    for upstream in settings.upstreams.values():
+        paths += upstream.tls_files
+    return [path for path in paths if path]

@@ -1,0 +1,168 @@
+"""From a desktop client's list of servers to a configuration."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from yarl import URL
+
+from mcp_switchyard.config.addresses import is_http_url
+from mcp_switchyard.config.files import ConfigError, decode, parse_json, read_bytes
+
+# Editors allow comments and trailing commas in these files.
+_STRING = r'"(?:[^"\\\n]|\\.)*+"'
+_COMMENT = re.compile(rf"({_STRING})|//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
+_TRAILING_COMMA = re.compile(rf"({_STRING})|,(?=\s*[}}\]])")
+_REFERENCE = re.compile(r"\$\{([^}]*)\}")
+_SECRET_NAME = re.compile(
+    r"token|secret|passw|pwd|key|credential|auth|cookie|dsn|(^|[_-])pa(t|ss)($|[_-])", re.IGNORECASE
+)
+_SECRET_VALUE = re.compile(
+    r"://[^/\s]*:[^/\s]*@|(?=[\w-]*\d)(?=[\w-]*[a-zA-Z])[\w-]{28,}|\b(sk|gh[pousr]|xox\w|glpat)[_-]\w|Bearer "
+)
+
+Scalar = str | int | float | bool
+
+
+class _Server(msgspec.Struct, rename="camel"):
+    command: str | None = None
+    args: list[Scalar] | None = None
+    env: dict[str, Scalar | None] | None = None
+    env_file: str | None = None
+    cwd: str | None = None
+    url: str | None = None
+    server_url: str | None = None
+    http_url: str | None = None
+    headers: dict[str, Scalar] | None = None
+    disabled: bool = False
+    enabled: bool = True
+
+
+class Imported:
+    def __init__(self, path: Path) -> None:
+        self.upstreams: dict[str, dict[str, Any]] = {}
+        self.variables: dict[str, str] = {}  # those to set, and what each was
+        self.notes: list[str] = []
+        self._path = path
+        servers = _servers(path)
+        for title, described in servers.items():
+            try:
+                server = msgspec.convert(described, _Server)
+            except msgspec.ValidationError as error:
+                raise ConfigError(f"{path}: the server {title!r} cannot be read: {error}") from None
+            if server.disabled or not server.enabled:
+                self.notes.append(f"{title!r} is disabled, so it was left out")
+                continue
+            name = _unique(
+                re.sub(r"[^a-z0-9]+", "_", title.lower()).strip("_")[:40] or "server", self.upstreams
+            )
+            prefix = {"prefix": f"{name}_"} if len(servers) > 1 else {}
+            self.upstreams[name] = self._upstream(name, server) | prefix | {"sessions": "shared"}
+        if not self.upstreams:
+            raise ConfigError(f"{path}: it has no server that is enabled.")
+
+    def _upstream(self, name: str, server: _Server) -> dict[str, Any]:
+        if url := server.url or server.server_url or server.http_url:
+            has_secret = is_http_url(url) and bool(URL(url).query or URL(url).user)
+            upstream = {"url": self._value(url.strip(), f"{name}_URL", f"the URL of {name}", has_secret)}
+            headers = {
+                key: self._header(name, key, _text(value)) for key, value in (server.headers or {}).items()
+            }
+            return upstream | ({"headers": headers} if headers else {})
+        if not server.command:
+            raise ConfigError(f"{self._path}: the server {name!r} has neither `command` nor `url`.")
+        if server.env_file:
+            self.notes.append(f"{name} has an envFile: add its variables under `env`")
+        command: Any = self._arguments(name, [server.command, *map(_text, server.args or ())])
+        if len(command) == 1 and " " in command[0] and not Path(command[0].split()[0]).is_absolute():
+            command = command[0]  # a whole command line, which the loader splits
+        env = {
+            key: self._value(
+                _text(value), f"{name}_{key}", f"{key} of {name}", bool(_SECRET_NAME.search(key))
+            )
+            for key, value in (server.env or {}).items()
+            if value is not None
+        }
+        return {
+            "command": command,
+            **({"env": env} if env else {}),
+            **({"cwd": self._references(server.cwd)} if server.cwd else {}),
+        }
+
+    def _arguments(self, name: str, words: list[str]) -> list[str]:
+        arguments = [self._references(words[0])]
+        for position, word in enumerate(words[1:], 1):
+            option, equals, value = word.partition("=") if re.match(r"[\w-]+=", word) else ("", "", word)
+            label = option or (words[position - 1] if words[position - 1].startswith("-") else "")
+            is_secret = bool(_SECRET_NAME.search(label)) and not value.startswith("-")
+            variable = f"{name}_{label.strip('-') if is_secret else f'ARG{position}'}"
+            arguments.append(
+                option + equals + self._value(value, variable, f"argument {position} of {name}", is_secret)
+            )
+        return arguments
+
+    def _header(self, name: str, header: str, value: str) -> str:
+        scheme, _, token = value.partition(" ")
+        if scheme.lower() in ("bearer", "basic") and token:
+            return f"{scheme} {self._value(token, f'{name}_TOKEN', f'the token of {name}, after {scheme}', True)}"
+        return self._value(
+            value, f"{name}_{header}", f"the header {header} of {name}", bool(_SECRET_NAME.search(header))
+        )
+
+    def _value(self, text: str, variable: str, what: str, is_secret: bool) -> str:
+        literal = _REFERENCE.sub("", text)
+        looks_secret = _SECRET_VALUE.search(literal) and not literal.startswith(("/", "~", "@", "."))
+        if not (looks_secret or (is_secret and literal == text and text)):
+            return self._references(text)
+        variable = _unique(_variable(variable), self.variables)
+        self.variables[variable] = what
+        return f"${{{variable}}}"
+
+    def _references(self, text: str) -> str:
+        """An editor's own kinds of reference become variables."""
+
+        def translated(reference: re.Match[str]) -> str:
+            inside = reference[1]
+            if inside == "workspaceFolder" and self._path.absolute().parent.name in (".vscode", ".cursor"):
+                return str(self._path.absolute().parent.parent)
+            if inside == "userHome":
+                return "${HOME}"
+            if re.fullmatch(r"\w+:-.*", inside):
+                return reference[0]
+            name = inside.removeprefix("env:")
+            name = (
+                name
+                if name.isidentifier() and name != "workspaceFolder"
+                else _variable(name.removeprefix("input:"))
+            )
+            self.variables.setdefault(name, f"what the file calls {reference[0]}")
+            return f"${{{name}}}"
+
+        return _REFERENCE.sub(translated, text)
+
+
+def _servers(path: Path) -> dict[str, Any]:
+    text = _COMMENT.sub(
+        lambda found: found[1] or re.sub(r"[^\n]", " ", found[0]), decode(read_bytes(path), path)
+    )
+    document = parse_json(_TRAILING_COMMA.sub(lambda found: found[1] or " ", text), path)
+    for place in (document, document.get("mcp")) if isinstance(document, dict) else ():
+        for key in ("mcpServers", "servers"):
+            if isinstance(place, dict) and isinstance(servers := place.get(key), dict):
+                return servers
+    raise ConfigError(f"{path}: it has no object `mcpServers` or `servers`.")
+
+
+def _text(value: Scalar) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _variable(text: str) -> str:
+    return re.sub(r"^(?=\d)", "_", re.sub(r"[^A-Z0-9]+", "_", text.upper()))
+
+
+def _unique(name: str, taken: dict[str, Any]) -> str:
+    return next(
+        each for each in (name, *(f"{name}_{n}" for n in range(2, len(taken) + 3))) if each not in taken
+    )

@@ -1,0 +1,72 @@
+"""Reading a user's files, and saying what is wrong with them."""
+
+import json
+from collections.abc import Iterable
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+
+class ConfigError(Exception):
+    """Its text has a line for each problem, and holds no secret."""
+
+    def __init__(self, *problems: str, files: Iterable[Path] = ()) -> None:
+        super().__init__("\n".join(problems))
+        self.files = list(files)  # changing one of these might mend it
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise ConfigError(f"{path}: cannot be read: {error.strerror}.", files=[path]) from None
+
+
+def decode(data: bytes, path: object) -> str:
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ConfigError(f"{path}:{line}: this is not UTF-8 text. Save the file as UTF-8.") from None
+
+
+def parse_json(text: str, path: object) -> Any:
+    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        members: dict[str, Any] = {}
+        for key, value in pairs:
+            if members.setdefault(key, value) != value:
+                raise ConfigError(f"{path}: the key {key!r} appears twice, with different values. Keep one.")
+        return members
+
+    try:
+        return json.loads(text, object_pairs_hook=unique)
+    except json.JSONDecodeError as error:
+        cause = odd_character(text[error.pos : error.pos + 1]) or (
+            "the file is empty" if not text.strip() else error.msg
+        )
+        raise ConfigError(
+            f"{path}:{error.lineno}: not valid JSON at column {error.colno}: {cause}."
+        ) from None
+    except (RecursionError, ValueError):
+        raise ConfigError(f"{path}: it is nested too deeply, or has a number that is too long.") from None
+
+
+def read_json(path: Path) -> Any:
+    return parse_json(decode(read_bytes(path), path), path)
+
+
+def odd_character(text: str) -> str | None:
+    """What word processors and web pages put in pasted text, where it looks right and is not."""
+    if any(character in text for character in "\u00a0\u202f\u200b\ufeff\u3000"):
+        return "there is a no-break or invisible space; type an ordinary one"
+    if any(character in text for character in "\u201c\u201d\u2018\u2019"):
+        return "there is a curly quote; type a straight one"
+    return None
+
+
+def nearest(word: str, known: Iterable[str]) -> str:
+    known = list(known)
+    close = get_close_matches(word.lower().replace("-", "_"), known, n=1) or get_close_matches(
+        word, known, n=1
+    )
+    return f"Did you mean `{close[0]}`?" if close else f"Expected one of: {', '.join(known[:20])}."

@@ -1,0 +1,107 @@
+"""Loading a configuration from a YAML file or from Python data."""
+
+import re
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import yaml
+
+from mcp_switchyard.config import checks
+from mcp_switchyard.config.files import ConfigError, decode, odd_character, read_bytes
+from mcp_switchyard.config.reader import Reader, Where, describe
+from mcp_switchyard.config.settings import Settings
+
+MAX_FILE = 16 * 2**20
+MAX_PROBLEMS = 30
+_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_settings_type = cache(lambda: msgspec.inspect.type_info(Settings))
+
+
+class Config(msgspec.Struct, frozen=True):
+    settings: Settings
+    files: list[Path] = []  # a change to one of these calls for a reload
+    warnings: list[str] = []
+
+
+def load(path: Path | str, overrides: Mapping[str, Any] | None = None) -> Config:
+    """Raises `ConfigError`. `overrides` replace whole top-level settings."""
+    path = Path(path)
+    try:
+        data = read_bytes(path)
+        if len(data) > MAX_FILE:
+            raise ConfigError(f"{path}: the file is larger than {MAX_FILE} bytes.")
+        config = _load(decode(data, path), str(path), path.absolute().parent, overrides or {})
+    except ConfigError as error:
+        error.files.append(path)
+        raise
+    config.files.append(path)
+    return config
+
+
+def from_mapping(data: Mapping[str, Any]) -> Config:
+    """`data` is what a file would hold."""
+    text = yaml.safe_dump(msgspec.to_builtins(data, enc_hook=str), sort_keys=False)
+    return _load(text, None, Path.cwd(), {})
+
+
+def _load(text: str, source: str | None, directory: Path, overrides: Mapping[str, Any]) -> Config:
+    reader = Reader(directory)
+
+    def located(where: Where, line: int | None, problem: str) -> str:
+        line = line or next(
+            (reader.lines[where[:n]] for n in range(len(where), -1, -1) if where[:n] in reader.lines), 1
+        )
+        return ": ".join(filter(None, (source and f"{source}:{line}", describe(where), problem)))
+
+    settings = reader.read(_compose(text, source), _settings_type(), ())
+    problems = [located(*problem) for problem in sorted(reader.problems, key=lambda problem: problem[1])]
+    if not problems:
+        settings = msgspec.structs.replace(settings, **overrides)
+        problems = [located(where, None, problem) for where, problem in checks.errors(settings)]
+    if problems:
+        rest = [f"and {len(problems) - MAX_PROBLEMS} more"] if len(problems) > MAX_PROBLEMS else []
+        raise ConfigError(*problems[:MAX_PROBLEMS], *rest, files=reader.files)
+    warnings = [located(where, None, warning) for where, warning in checks.warnings(settings)]
+    return Config(settings, [*reader.files, *checks.referenced_files(settings)], warnings)
+
+
+def _compose(text: str, source: str | None) -> yaml.Node:
+    if re.search(r"([\[{]\s*){100}", text):
+        raise ConfigError(f"{source}: it is nested too deeply.")
+    try:
+        documents = [node for node in yaml.compose_all(text, _Loader) if node.value != ""]
+    except yaml.MarkedYAMLError as error:
+        raise ConfigError(_syntax_problem(error, text, source)) from None
+    except (yaml.YAMLError, RecursionError, UnicodeError):
+        raise ConfigError(f"{source}: it has control characters, so it is not a YAML text file.") from None
+    if not documents:
+        raise ConfigError(f"{source}:1: the file is empty. It needs `upstreams`.")
+    if len(documents) > 1:
+        raise ConfigError(
+            f"{source}:{documents[1].start_mark.line + 1}: a second YAML document begins. Keep one."
+        )
+    node: yaml.Node = documents[0]
+    return node
+
+
+def _syntax_problem(error: yaml.MarkedYAMLError, text: str, source: str | None) -> str:
+    """The line itself is not shown, since it may hold a secret."""
+    marks = [mark for mark in (error.problem_mark, error.context_mark) if mark]
+    lines = text.split("\n")
+    number, advice = marks[0].line if marks else 0, "Check the indentation, colons and quotes near it."
+    for mark in reversed(marks):
+        line = lines[min(mark.line, len(lines) - 1)]
+        if re.match(r" *\t", line):
+            number, advice = mark.line, "Indent with spaces, not tabs."
+        elif odd := odd_character(line):
+            number, advice = mark.line, f"{odd.capitalize()}."
+        elif re.search(r"[\[{][^\"']*\$\{", line):
+            number, advice = mark.line, "Inside { } or [ ], a value with ${…} needs quotes."
+        elif re.search(r"[:,\[-] *\*", line):
+            number, advice = mark.line, "A pattern that begins with * needs quotes."
+        elif "escape" in (error.problem or "") or "hex" in (error.problem or ""):
+            advice = "Put a value with backslashes in single quotes."
+    return f"{source}:{number + 1}: not valid YAML ({error.problem}). {advice}"

@@ -1,0 +1,106 @@
+"""What the settings of upstreams must satisfy, above all about credentials."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+
+from yarl import URL
+
+from mcp_switchyard.config.addresses import is_http_url
+from mcp_switchyard.config.reader import Where
+from mcp_switchyard.config.settings import Auth, Settings, UpstreamSettings
+from mcp_switchyard.headers.bindings import TOKEN
+
+_RESERVED = re.compile(
+    r"mcp-.*|host|accept(-encoding)?|content-(length|type|encoding)|transfer-encoding|connection|upgrade|te|expect"
+)
+_HTTP_ONLY = ("socket", "headers", "forward_headers", "identity_headers", "oauth", "tls")
+_COMMAND_ONLY = ("env", "cwd")
+
+
+def is_privileged(upstream: UpstreamSettings) -> bool:
+    """Whether a client gains more through the gateway than it would by connecting to the upstream."""
+    in_url = any(is_http_url(url) and (URL(url).user or URL(url).query) for url in upstream.url)
+    certificate = upstream.tls and upstream.tls.cert
+    return bool(
+        upstream.command or upstream.headers or upstream.oauth or upstream.socket or certificate or in_url
+    )
+
+
+def errors(settings: Settings) -> Iterator[tuple[Where, str]]:
+    if not settings.upstreams:
+        yield ("upstreams",), "there is none. Add one, such as `main: {url: http://127.0.0.1:8000/mcp}`."
+    for name, upstream in settings.upstreams.items():
+        if not re.fullmatch(r"[\w.@/ -]{1,100}", name):
+            yield ("upstreams", name), "a name is made of letters, digits, spaces and _ - . @ /."
+        for key, problem in (*_transport(upstream), *_headers(upstream), *_credentials(upstream, settings)):
+            yield ("upstreams", name, *filter(None, [key])), problem
+    forwarding = [
+        name
+        for name, each in settings.upstreams.items()
+        if each.forwards_authorization and not each.same_resource
+    ]
+    if len(forwarding) > 1 and not isinstance(settings.auth, Auth):
+        cause = f"{forwarding[0]} gets the client's Authorization too, and one server must not see another's tokens"
+        yield (
+            ("upstreams", forwarding[1], "forward_headers"),
+            f"{cause}. If they are one resource, say `same_resource: true`.",
+        )
+
+
+def _transport(upstream: UpstreamSettings) -> Iterator[tuple[str, str]]:
+    if bool(upstream.url) == bool(upstream.command):
+        yield "", "it needs exactly one of `url` and `command`."
+        return
+    if not all(map(is_http_url, upstream.url)):
+        yield "url", "expected a URL such as http://127.0.0.1:8000/mcp. Write replicas as a list."
+    elif len(set(upstream.url)) < len(upstream.url):
+        yield "url", "a replica is listed twice."
+    for key in _HTTP_ONLY if upstream.command else _COMMAND_ONLY:
+        if getattr(upstream, key):
+            yield key, f"it applies only with `{'url' if upstream.command else 'command'}`."
+    if any("\0" in text for text in (*upstream.command, *upstream.env.values())) or any(
+        "=" in key for key in upstream.env
+    ):
+        yield "env", "write each variable as `NAME: value`."
+    for public, count in Counter(upstream.rename.values()).items():
+        if count > 1 or not public:
+            yield "rename", f"each tool needs a public name of its own, and `{public}` is not one."
+
+
+def _headers(upstream: UpstreamSettings) -> Iterator[tuple[str, str]]:
+    sources = {"oauth": ["Authorization"] * bool(upstream.oauth)}
+    sources |= {
+        key: list(getattr(upstream, key)) for key in ("headers", "forward_headers", "identity_headers")
+    }
+    seen: dict[str, str] = {}
+    for key, names in sources.items():
+        for name in names:
+            if not TOKEN.fullmatch(name):
+                yield key, "one of these is not a header name."
+            elif _RESERVED.fullmatch(name.lower()):
+                yield key, f"the gateway sets {name} itself."
+            elif name.lower() in seen:
+                yield key, f"{name} comes from `{seen[name.lower()]}` too. Keep one."
+            seen[name.lower()] = key
+    for name, value in upstream.headers.items():
+        if not value.replace("\t", " ").isprintable():
+            yield "headers", f"the value of {name} has a line break or another control character."
+
+
+def _credentials(upstream: UpstreamSettings, settings: Settings) -> Iterator[tuple[str, str]]:
+    auth = settings.auth if isinstance(settings.auth, Auth) else None
+    if auth and upstream.forwards_authorization and not (upstream.same_resource and auth.jwt):
+        fix = (
+            "Use `identity_headers` or `oauth`, or say `same_resource: true` if it is the JWTs' audience too."
+        )
+        yield "forward_headers", f"a credential that the gateway verified must not go upstream. {fix}"
+    if upstream.identity_headers and not auth:
+        yield "identity_headers", "there are no callers without `auth`."
+    if upstream.oauth and upstream.oauth.grant == "token_exchange" and not (auth and auth.jwt):
+        yield "oauth", "token exchange needs `auth.jwt`."
+    if upstream.oauth and not is_http_url(upstream.oauth.token_url):
+        yield "oauth", "`token_url` is not a URL."
+    for url in filter(is_http_url, upstream.url):
+        if URL(url).user and (upstream.oauth or upstream.forwards_authorization):
+            yield "url", "its user and password would be a second Authorization. Remove them."

@@ -1,0 +1,1 @@
+"""Three small MCP servers, and a gateway in front of them."""

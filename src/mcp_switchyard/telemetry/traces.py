@@ -1,0 +1,72 @@
+"""Spans under OpenTelemetry's conventions for MCP. This module is imported only when tracing is on."""
+
+from msgspec import UNSET
+from opentelemetry import trace
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.sdk.resources import OTELResourceDetector, Resource
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+from mcp_switchyard import __version__
+from mcp_switchyard.protocol import json, meta, methods
+from mcp_switchyard.protocol.context import Context
+from mcp_switchyard.protocol.messages import Message
+
+_propagator = TraceContextTextMapPropagator()
+_KEYS = ("traceparent", "tracestate")
+
+
+class Span:
+    def __init__(self, span: trace.Span) -> None:
+        self.span = span
+        self.header_lines = ""
+
+    def end(self, outcome: str, context: Context) -> None:
+        """It is named last, by when the method and the tool are known to be real."""
+        attributes = {
+            "mcp.method.name": context.method_label,
+            "mcp.protocol.version": context.version,
+            "gen_ai.tool.name": context.tool_label,
+            "gen_ai.operation.name": "execute_tool" if context.method_label == methods.CALL_TOOL else None,
+            "gen_ai.prompt.name": context.name if context.method_label == methods.GET_PROMPT else None,
+            "error.type": outcome,
+            "rpc.response.status_code": outcome if outcome.startswith("-") else None,
+            "switchyard.upstream": context.upstream,
+            "switchyard.rule": context.rule,
+        }
+        self.span.update_name(f"{context.method_label} {context.tool_label}".strip())
+        self.span.set_attributes({key: value[:200] for key, value in attributes.items() if value})
+        if outcome and outcome != "cancelled":
+            self.span.set_status(trace.StatusCode.ERROR)
+        self.span.end()
+
+
+class Tracing:
+    def __init__(self) -> None:
+        own = Resource.create({"service.name": "mcp-switchyard", "service.version": __version__})
+        self._provider = TracerProvider(resource=own.merge(OTELResourceDetector().detect()))
+        self._provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+        self._tracer = self._provider.get_tracer("mcp_switchyard", __version__)
+
+    def begin(self, request: Message, own_meta: json.Members, context: Context) -> Span:
+        """The context in `_meta` is the request's own, so it wins over that of the HTTP exchange."""
+        in_meta = {key: text for key in _KEYS if (text := json.text(own_meta.get(key)))}
+        in_headers = {key: context.headers[key] for key in _KEYS if key in context.headers}
+        parent = _propagator.extract(in_meta if "traceparent" in in_meta else in_headers)
+        attributes = {} if request.id is UNSET else {"jsonrpc.request.id": str(request.id)[:200]}
+        return Span(self._tracer.start_span("", parent, trace.SpanKind.SERVER, attributes))
+
+    def begin_upstream(self, request: Message, context: Context, upstream: str) -> Span:
+        parent = trace.set_span_in_context(context.span.span) if context.span else None
+        span = Span(
+            self._tracer.start_span("", parent, trace.SpanKind.CLIENT, {"switchyard.upstream": upstream})
+        )
+        carrier: dict[str, str] = {}
+        _propagator.inject(carrier, trace.set_span_in_context(span.span))
+        request.params = meta.updated(request.params, carrier)
+        span.header_lines = "".join(f"{key}: {value}\r\n" for key, value in carrier.items())
+        return span
+
+    def close(self) -> None:
+        self._provider.shutdown()
