@@ -1,10 +1,20 @@
+import contextlib
+import logging
 import os
 
+import aiohttp
 import pytest
 from hypothesis import settings
 
+pytest.register_assert_rewrite("tests.support")
+
+from mcp_switchyard.catalog import shelf  # noqa: E402
+from tests.support.world import World  # noqa: E402
+
 settings.register_profile("steady", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("steady")
+
+ERAS = ("modern", "legacy")
 
 
 @pytest.hookimpl(wrapper=True)
@@ -15,3 +25,35 @@ def pytest_runtest_makereport():
         report.outcome = "failed"
         report.longrepr = f"skipped, which CI does not allow: {report.longrepr}"
     return report
+
+
+@pytest.fixture
+async def world(caplog):
+    """Whatever a test does to the gateway, it must log no traceback."""
+    caplog.set_level(logging.DEBUG, "mcp_switchyard")
+    connector = aiohttp.TCPConnector(limit=0)
+    async with contextlib.AsyncExitStack() as stack, aiohttp.ClientSession(connector=connector) as http:
+        yield World(stack, http)
+    records = [*caplog.get_records("call"), *caplog.records]
+    assert [each.getMessage() for each in records if each.exc_info and each.name != "aiohttp.server"] == []
+
+
+@pytest.fixture(
+    params=[(client, upstream) for client in ERAS for upstream in ERAS], ids="{0[0]}_to_{0[1]}".format
+)
+def pairing(request, world):
+    """The world, in each pairing of a client's era with an upstream's."""
+    world.client_era, world.upstream_era = request.param
+    return world
+
+
+@pytest.fixture(params=ERAS, ids="{}_client".format)
+def any_client(request, world):
+    world.client_era = request.param
+    return world
+
+
+@pytest.fixture
+def no_cooling(monkeypatch):
+    """For tests that change a list more often than the gateway would look."""
+    monkeypatch.setattr(shelf, "COOLING", 0.001)

@@ -1,4 +1,4 @@
-"""The admin listener: metrics, health and status. It has no authentication, shows no secret and changes nothing."""
+"""The admin listener: metrics, health and status. It shows no secret and changes nothing."""
 
 from mcp_switchyard.admin.routes import make_admin_app
 

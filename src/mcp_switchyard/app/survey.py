@@ -36,7 +36,7 @@ async def fetch(
 
 
 async def definitions(switchyard: Switchyard, context: Context) -> tuple[dict[str, Tools], dict[str, str]]:
-    """Each upstream's tools, and why those that are missing are. Some tools need a client capability to show."""
+    """Each upstream's tools, and the failures. Some tools are listed only for a client capability."""
     found: dict[str, Tools] = {}
     failures: dict[str, str] = {}
     for capabilities in (EVERY_CAPABILITY, NO_CAPABILITIES):

@@ -21,6 +21,7 @@ from mcp_switchyard.gateway.listen import Hub
 from mcp_switchyard.gateway.reports import Status, Totals
 from mcp_switchyard.gateway.validation import Validation
 from mcp_switchyard.protocol import methods
+from mcp_switchyard.protocol.context import Context
 from mcp_switchyard.server.endpoint import Endpoint
 from mcp_switchyard.server.front import Front
 from mcp_switchyard.server.records import Recorder
@@ -166,6 +167,9 @@ class Switchyard:
 
     def status(self) -> Status:
         gateway, relays = self.gateway, self.endpoint.watchdog.relays
+        for shelf in self._catalog.shelves[methods.ListKind.TOOLS].values():
+            if shelf.first_asked is None and shelf.upstream.settings.url:
+                shelf.fetch(Context())  # for the next look; starting a process is left to clients
         requests = errors = seconds = 0.0
         for (method, _, _, outcome), (*counts, total) in self.metrics.server_duration.values.items():
             if method not in (methods.LISTEN, "GET"):

@@ -44,7 +44,7 @@ class Catalog:
             self.shelves[kind] = new = {}
             for name, upstream in upstreams.items():
                 is_kept = name in old and old[name].upstream is upstream
-                new[name] = old[name] if is_kept else Shelf(upstream, kind, self)
+                new[name] = old[name] if is_kept else Shelf(upstream, kind, self, is_founding=not old)
                 if kind and name in old and not is_kept:
                     self._inherit(new[name], kind)
             for name, shelf in old.items():
@@ -124,6 +124,8 @@ class Catalog:
         self._by_age[shelf, scope] = None
         self.size += LISTING_SIZE + len(scope[0])
         self._trim()
+        if scope[1:2] == ("",) and scope[2] and contents.users == 1 and shelf.kind is ListKind.TOOLS:
+            shelf.fetch(Context())  # one owner's session may show more than the operator may be told
         if shelf.is_missed and shelf.kind:
             shelf.is_missed = False
             self._on_change(Change(shelf.upstream, shelf.kind.changed))

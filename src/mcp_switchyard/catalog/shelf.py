@@ -53,7 +53,10 @@ class Keeper(Protocol):
 
 
 class Shelf:
-    def __init__(self, upstream: Upstream, kind: ListKind | None, keeper: Keeper) -> None:
+    def __init__(
+        self, upstream: Upstream, kind: ListKind | None, keeper: Keeper, *, is_founding: bool
+    ) -> None:
+        self.is_founding = is_founding  # of the first configuration
         self.upstream = upstream
         self.kind = kind
         self.listings: dict[Scope, Listing] = {}
@@ -145,8 +148,10 @@ class Shelf:
             if scope[1:] == ("", None):
                 own = self._impersonal = Context(capabilities=own.capabilities)
             began = monotonic()
+            # Even if it is first needed long after the others, it has offered its names from the start.
+            is_opening = self.is_founding and self.first_asked is None
             self.first_asked = self.first_asked or began
-            work = self._fetch(scope, own, began, round or self._keeper.next_round())
+            work = self._fetch(scope, own, began, 0 if is_opening else round or self._keeper.next_round())
             self._fetches[scope] = Fetch(self.upstream.runtime.tasks.spawn(work), began)
         return self._fetches[scope]
 

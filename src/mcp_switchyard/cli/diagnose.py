@@ -93,7 +93,7 @@ async def _probe(config: "Config", context: "Context") -> bool:
 @click.option("--caller", metavar="C", help="A caller's name, or a token's claims as a JSON object.")
 @header_option
 def explain(config: Path, tool: str, arguments: str, caller: str | None, headers: tuple[str, ...]) -> None:
-    """Show the rule, the upstream and the headers that a call would get. No tool runs. Exit 1 if it is refused."""
+    """Show the rule, upstream and headers that a call would get. No tool runs. Exit 1 if it is refused."""
     from mcp_switchyard.app import Context, survey
     from mcp_switchyard.app.run import run
     from mcp_switchyard.config import load

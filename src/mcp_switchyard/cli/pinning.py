@@ -105,13 +105,9 @@ def _listed(document: Any, source: str) -> Tools:
     if not isinstance(tools, list) or not all(
         isinstance(tool, dict) and isinstance(tool.get("name"), str) for tool in tools
     ):
-        raise ConfigError(
-            f"{source}: it is neither a lock nor a tools/list result whose tools all have a name."
-        )
+        raise ConfigError(f"{source}: it is neither a lock nor a list of named tools.")
     if result.get("nextCursor"):
-        raise ConfigError(
-            f"{source}: it is one page of a longer list. Give the server's URL, which is read to the end."
-        )
+        raise ConfigError(f"{source}: it is one page of a longer list. Give the server's URL instead.")
     named = {tool["name"]: tool for tool in tools}
     for tool in tools:
         if named[tool["name"]] != tool:

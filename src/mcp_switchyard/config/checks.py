@@ -62,7 +62,8 @@ def _listeners(settings: Settings) -> Findings:
             name for name, upstream in settings.upstreams.items() if upstream_checks.is_privileged(upstream)
         ]
         if where == ("listen",) and holders and settings.auth is None and not is_loopback(host):
-            cause = f"the gateway listens beyond loopback with no `auth`, and holds credentials or a command for {holders[0]}"
+            held = f"holds credentials or a command for {holders[0]}"
+            cause = f"the gateway listens beyond loopback with no `auth`, and {held}"
             yield where, f"{cause}. Add `auth`, or say `auth: none` if anyone who can connect may use them."
     if settings.listen == settings.admin.listen and not settings.listen.endswith(":0"):
         yield ("admin", "listen"), "it is the same as `listen`. Give it another port."
@@ -148,13 +149,14 @@ def warnings(settings: Settings) -> Findings:
         name for name, upstream in settings.upstreams.items() if not (upstream.prefix or upstream.rename)
     ]
     if len(plain) > 1 and not settings.schemas.lock and not any(route.to for route in settings.routes):
-        cause = f"{', '.join(plain)} have no prefix, rule or lock, so a name that two of them offer is served by neither"
+        names = ", ".join(plain)
+        cause = f"{names} have no prefix, rule or lock, so a name that two offer is served by neither"
         yield ("upstreams",), f"{cause}. `check --probe` shows any such clash."
     if isinstance(settings.auth, Auth):
         if not settings.secret:
             yield (
                 ("auth",),
-                "`secret` is not set, so a task can be followed up only in the process that began it, until that restarts.",
+                "`secret` is not set, so only the process that began a task can follow it up.",
             )
         jwt = settings.auth.jwt
         if (

@@ -96,16 +96,16 @@ class Imported:
             option, equals, value = word.partition("=") if re.match(r"[\w-]+=", word) else ("", "", word)
             label = option or (words[position - 1] if words[position - 1].startswith("-") else "")
             is_secret = bool(_SECRET_NAME.search(label)) and not value.startswith("-")
-            variable = f"{name}_{label.strip('-') if is_secret else f'ARG{position}'}"
-            arguments.append(
-                option + equals + self._value(value, variable, f"argument {position} of {name}", is_secret)
-            )
+            variable = f"{name}_{label.strip('-')}" if is_secret else f"{name}_ARG{position}"
+            what = f"argument {position} of {name}"
+            arguments.append(option + equals + self._value(value, variable, what, is_secret))
         return arguments
 
     def _header(self, name: str, header: str, value: str) -> str:
         scheme, _, token = value.partition(" ")
         if scheme.lower() in ("bearer", "basic") and token:
-            return f"{scheme} {self._value(token, f'{name}_TOKEN', f'the token of {name}, after {scheme}', True)}"
+            what = f"the token of {name}, without the word {scheme}"
+            return f"{scheme} " + self._value(token, f"{name}_TOKEN", what, True)
         return self._value(
             value, f"{name}_{header}", f"the header {header} of {name}", bool(_SECRET_NAME.search(header))
         )

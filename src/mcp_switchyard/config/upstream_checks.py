@@ -41,7 +41,7 @@ def errors(settings: Settings) -> Iterator[tuple[Where, str]]:
         if each.forwards_authorization and not each.same_resource
     ]
     if len(forwarding) > 1 and not isinstance(settings.auth, Auth):
-        cause = f"{forwarding[0]} gets the client's Authorization too, and one server must not see another's tokens"
+        cause = f"{forwarding[0]} gets Authorization too, and no server may see another's tokens"
         yield (
             ("upstreams", forwarding[1], "forward_headers"),
             f"{cause}. If they are one resource, say `same_resource: true`.",

@@ -38,8 +38,8 @@ _ERROR = {
 DEFINITION = {
     "name": "toolkit_encode_value",
     "description": (
-        "Converts text to base64, base64url, hex or percent-encoding, or back. Decoding is exact: a malformed "
-        "value is an error, and so are bytes that are not UTF-8, unless outputEncoding asks for hex or base64."
+        "Converts text to base64, base64url, hex or percent-encoding, or back. A malformed value is "
+        "an error, and so are bytes that are not UTF-8, unless outputEncoding asks for hex or base64."
     ),
     "inputSchema": {
         "$schema": _DIALECT,

@@ -57,7 +57,7 @@ def read(session_id: str, caller: Caller | None) -> Greeting | None:
         data = urlsafe_b64decode(session_id.removeprefix(_FORMAT) + "==")
         if json.is_deeper(data, 100):
             return None
-        contents = msgspec.json.decode(data, type=_Contents)
+        contents = msgspec.json.decode(json.mask_surrogates(data), type=_Contents)
     except ValueError:
         return None
     capabilities = capabilities_from(bytes(contents.capabilities))

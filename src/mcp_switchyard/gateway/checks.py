@@ -57,7 +57,10 @@ class HeaderChecks:
         found = {}
         for binding in bindings:
             value = arguments.at(binding.path)
-            verdict = found[binding.header] = self.verdict(binding.header, value, context)
+            verdict = self.verdict(binding.header, value, context)
+            if verdict == "missing" and binding.type is None:
+                verdict = "synthesized"  # the client was not shown this annotation
+            found[binding.header] = verdict
             is_settled = verdict in ("valid", None) or (verdict == "mismatched" and self.is_refused(verdict))
             if not is_settled and value is not None and codec.to_text(value) is None:
                 raise no_header_form(binding.path)

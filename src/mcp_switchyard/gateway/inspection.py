@@ -1,4 +1,4 @@
-"""What an operator is told of a gateway: its upstreams, tools, problems and rules, and where a call would go."""
+"""What an operator is told: upstreams, tools, problems and rules, and where a call would go."""
 
 from collections.abc import Iterator
 from typing import Any

@@ -4,11 +4,9 @@ from collections.abc import Mapping
 from enum import Enum
 from typing import Any, Literal
 
-PARSE_ERROR = -32700
 INVALID_REQUEST = -32600
 METHOD_NOT_FOUND = -32601
 INVALID_PARAMS = -32602
-INTERNAL_ERROR = -32603
 HEADER_MISMATCH = -32020
 MISSING_CAPABILITY = -32021
 UNSUPPORTED_VERSION = -32022
@@ -33,21 +31,21 @@ class Kind(Enum):
         self.fault = fault
         self.label = self.name.lower()
 
-    PARSE_ERROR = 400, PARSE_ERROR, "client"
-    INVALID_REQUEST = 400, INVALID_REQUEST, "client"
-    NOT_FOUND = 404, INVALID_REQUEST, "client"
-    HTTP_METHOD = 405, INVALID_REQUEST, "client"
-    NOT_ACCEPTABLE = 406, INVALID_REQUEST, "client"
-    STALLED = 408, INVALID_REQUEST, "client"
-    TOO_LARGE = 413, INVALID_REQUEST, "client"
-    MEDIA_TYPE = 415, INVALID_REQUEST, "client"
-    INVALID_PARAMS = 400, INVALID_PARAMS, "client"
-    UNKNOWN_NAME = 200, INVALID_PARAMS, "client"
-    METHOD_NOT_FOUND = 404, METHOD_NOT_FOUND, "client"
-    HEADER_MISMATCH = 400, HEADER_MISMATCH, "client"
-    HEADER_MISSING = 400, HEADER_MISMATCH, "client", 1
-    MISSING_CAPABILITY = 400, MISSING_CAPABILITY, "client"
-    UNSUPPORTED_VERSION = 400, UNSUPPORTED_VERSION, "client"
+    PARSE_ERROR = 400, -32700, "client"
+    INVALID_REQUEST = 400, -32600, "client"
+    NOT_FOUND = 404, -32600, "client"
+    HTTP_METHOD = 405, -32600, "client"
+    NOT_ACCEPTABLE = 406, -32600, "client"
+    STALLED = 408, -32600, "client"
+    TOO_LARGE = 413, -32600, "client"
+    MEDIA_TYPE = 415, -32600, "client"
+    INVALID_PARAMS = 400, -32602, "client"
+    UNKNOWN_NAME = 200, -32602, "client"
+    METHOD_NOT_FOUND = 404, -32601, "client"
+    HEADER_MISMATCH = 400, -32020, "client"
+    HEADER_MISSING = 400, -32020, "client", 1  # equal values would make it an alias
+    MISSING_CAPABILITY = 400, -32021, "client"
+    UNSUPPORTED_VERSION = 400, -32022, "client"
     UNAUTHENTICATED = 401, -31001, "client"
     FORBIDDEN = 403, -31002, "client"
     FOREIGN_ORIGIN = 403, -31003, "client"
@@ -58,9 +56,9 @@ class Kind(Enum):
     EXCHANGE_LOST = 200, -31008, "client"
     NAME_CLASH = 200, -31010, "gateway"
     BINDING_LOST = 200, -31011, "gateway"
-    TOOL_WITHHELD = 200, INVALID_PARAMS, "gateway"
+    TOOL_WITHHELD = 200, -32602, "gateway"
     OVERLOADED = 503, -31012, "gateway"
-    INTERNAL = 500, INTERNAL_ERROR, "gateway"
+    INTERNAL = 500, -32603, "gateway"
     UPSTREAM_UNAVAILABLE = 503, -31020, "upstream"
     UPSTREAM_DISCONNECTED = 502, -31021, "upstream"
     UPSTREAM_TIMEOUT = 504, -31022, "upstream"

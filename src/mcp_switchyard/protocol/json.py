@@ -44,7 +44,7 @@ def canonical(value: object) -> bytes:
     try:
         return _encode_sorted(value)
     except UnicodeEncodeError:
-        return json.dumps(value, sort_keys=True, separators=(",", ":")).encode()
+        return mask_surrogates(json.dumps(value, sort_keys=True, separators=(",", ":")).encode())
 
 
 def raw(value: object) -> Raw:

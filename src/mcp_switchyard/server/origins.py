@@ -44,7 +44,8 @@ class Origins:
             self._good_host = host
         if not is_listed:
             return ""
-        return f"Access-Control-Allow-Origin: {origin}\r\nVary: Origin\r\nAccess-Control-Expose-Headers: {_EXPOSED}\r\n"
+        exposed = f"Access-Control-Expose-Headers: {_EXPOSED}\r\n"
+        return f"Access-Control-Allow-Origin: {origin}\r\nVary: Origin\r\n{exposed}"
 
     def check_host(self, host: str) -> None:
         """A page whose own name resolves to loopback needs no foreign Origin, but its Host gives it away."""

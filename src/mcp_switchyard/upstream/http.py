@@ -67,7 +67,8 @@ class Pool:
         target, login = url.raw_path_qs, ""
         if self.proxy and not self._tls:
             target, login = redact(url) + target, self.proxy[1]
-        return f" {target} HTTP/1.1\r\nHost: {url.host_port_subcomponent}\r\nAccept-Encoding: identity\r\n{login}"
+        host = url.host_port_subcomponent
+        return f" {target} HTTP/1.1\r\nHost: {host}\r\nAccept-Encoding: identity\r\n{login}"
 
     async def request(
         self, method: str, headers: str, body: bytes, timeout: float, url: URL | None = None

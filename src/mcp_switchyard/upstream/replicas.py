@@ -4,13 +4,14 @@ import asyncio
 import contextlib
 import math
 import socket
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Callable, Collection, Coroutine
 from ipaddress import ip_address
 from time import monotonic
 
 from yarl import URL
 
 from mcp_switchyard.protocol.errors import Failure
+from mcp_switchyard.protocol.methods import LISTEN
 from mcp_switchyard.routing.rules import pick
 from mcp_switchyard.upstream import calls
 from mcp_switchyard.upstream.calls import Call
@@ -57,7 +58,8 @@ class Replicas:
         untried = [replica for replica in candidates if replica not in tried] or candidates
         usable = [replica for replica in untried if replica.health.is_up is not False]
         if not usable:
-            for replica in untried:
+            # A subscription says nothing of health until it ends, so it waits for another request to.
+            for replica in untried if call.request.method != LISTEN else ():
                 if replica.health.may_try(now):
                     return replica
             raise calls.unavailable(
@@ -79,12 +81,9 @@ class Replicas:
         same_url = [replica for replica in self.all if replica.id[:8] == id[:8]]
         return exact or (same_url if len(same_url) == 1 else [])
 
-    async def maintain(self, probe: Callable[[Replica], Awaitable[None]]) -> None:
+    async def maintain(self, probe: Callable[[Replica], Coroutine[None, None, None]]) -> None:
         tasks, resolved_at = self._site.runtime.tasks, -math.inf
         jobs: dict[object, asyncio.Task[None]] = {}
-
-        async def run(replica: Replica) -> None:
-            await probe(replica)
 
         try:
             while True:
@@ -96,7 +95,7 @@ class Replicas:
                         jobs[url] = jobs.get(url) or tasks.spawn(self._resolve(url))
                 for replica in self.all:
                     if replica.health.probe_at <= now and replica not in jobs:
-                        jobs[replica] = tasks.spawn(run(replica))
+                        jobs[replica] = tasks.spawn(probe(replica))
                 for replica in [each for each in self._leaving if not each.in_flight]:
                     self._leaving.remove(replica)
                     await replica.close()

@@ -119,6 +119,7 @@ class Upstream:
     async def _deliver(self, call: Call) -> Message:
         """Tries replicas until one has the request. What may have run is repeated only if it is read-only."""
         tried: list[Replica] = []
+        is_load = call.request.method != methods.LISTEN  # a subscription is neither work nor a sign of health
         credentials, token, has_renewed = self.credentials.of(call.context), None, False
         if self._retries_left < RETRY_BURST:
             self._retries_left += RETRY_SHARE
@@ -130,11 +131,11 @@ class Upstream:
                 )
             replica = self.replicas.choose(call, tried)
             began = monotonic()
-            replica.in_flight += 1
+            replica.in_flight += is_load
             try:
                 reply = await replica.send(call)
             except Failure as failure:
-                if call.request.method != methods.LISTEN:
+                if is_load or failure.kind is Kind.UPSTREAM_UNAVAILABLE:
                     replica.health.failed(failure, began)
                 if isinstance(failure, Rejected) and self._tokens and token and not has_renewed:
                     self._tokens.reject(call.context.caller, token)
@@ -149,7 +150,7 @@ class Upstream:
                 call.replica = replica.id
                 return reply
             finally:
-                replica.in_flight -= 1
+                replica.in_flight -= is_load
 
     def _reason_to_retry(self, call: Call, failure: Failure, attempts: int) -> str:
         if failure.kind is Kind.UPSTREAM_UNAVAILABLE:

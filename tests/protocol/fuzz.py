@@ -1,0 +1,27 @@
+"""`make fuzz`, or `python -m tests.protocol.fuzz PARSER [libFuzzer's options]`."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import atheris
+
+with atheris.instrument_imports(include=["mcp_switchyard"]):
+    from mcp_switchyard.eras import sessions
+    from mcp_switchyard.protocol.json import raw_members
+    from tests.protocol import properties
+
+EXAMPLES = [
+    b'{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"a\\ud83d","arguments":{"k":[1.5,"\\""]}},"x":1}',
+    b"id: 1\r\nevent: message\r\ndata: {\ndata: }\r\r: hello\n\nretry: 5\n\n",
+    b"=?base64?WsO8cmljaA==?=",
+    sessions.mint(raw_members({"protocolVersion": "", "capabilities": {"roots": {}}}), "n", None)[0][
+        4:
+    ].encode(),
+]
+
+with tempfile.TemporaryDirectory() as corpus:
+    for number, example in enumerate(EXAMPLES):
+        Path(corpus, str(number)).write_bytes(example)
+    atheris.Setup([sys.argv[0], corpus, *sys.argv[2:]], properties.ALL[sys.argv[1]])
+    atheris.Fuzz()

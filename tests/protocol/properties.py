@@ -1,0 +1,62 @@
+"""What must hold of each parser for any bytes. The tests and the fuzzer share these."""
+
+import json
+
+from mcp_switchyard import headers
+from mcp_switchyard.eras import sessions
+from mcp_switchyard.protocol import messages, sse
+from mcp_switchyard.protocol.errors import Failure
+from mcp_switchyard.protocol.json import is_deeper
+from mcp_switchyard.routing.handles import Handle, Handles
+from mcp_switchyard.server import bodies
+
+
+def events(data):
+    whole, parser = sse.Parser(2**20), sse.Parser(2**20)
+    size = 1 + len(data) % 5
+    pieces = [
+        event for start in range(0, len(data), size) for event in parser.feed(data[start : start + size])
+    ]
+    assert (whole.feed(data), whole.last_id) == (pieces, parser.last_id)
+
+
+def header_value(data):
+    header = data.decode("latin-1")
+    if (decoded := headers.decode(header)) is not None:
+        assert headers.decode(headers.encode(decoded)) == decoded
+        assert headers.compare(header, decoded)
+
+
+def envelope(data):
+    """What is sent on means, to another parser, what was checked."""
+    try:
+        message = bodies.parse(data, 50)
+    except Failure:
+        return
+    sent = json.loads(messages.encode_line(message), parse_int=str, parse_float=str)
+    given = json.loads(data, parse_int=str, parse_float=str)
+    assert sent.get("method", "") == given.get("method", "") == message.method
+    assert (sent.get("params") or {}) == (given.get("params") or {})
+    depth = _depth(
+        json.loads(data, parse_int=str, object_pairs_hook=lambda pairs: [value for _, value in pairs])
+    )
+    assert is_deeper(data, depth - 1) and not is_deeper(data, depth)
+
+
+def _depth(value):
+    return 1 + max(map(_depth, value), default=0) if isinstance(value, list) else 0
+
+
+def session_id(data):
+    greeting = sessions.read("sy1." + data.decode("latin-1"), None)
+    assert greeting is None or isinstance(greeting.capabilities.declared, dict)
+
+
+def handle(data):
+    handles, text = Handles(b"key"), data.decode(errors="replace")
+    assert handles.unwrap("sy1." + text, None) is None
+    began = Handle(text, "r", "tools/call", text)
+    assert handles.unwrap(handles.wrap(began, text, None), None) == (began, text)
+
+
+ALL = {each.__name__: each for each in (events, header_value, envelope, session_id, handle)}

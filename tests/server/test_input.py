@@ -1,0 +1,156 @@
+"""Elicitation, sampling and roots, in each pairing of eras."""
+
+import asyncio
+import json
+
+import pytest
+
+from tests.support.clients import ACCEPT
+from tests.support.upstreams import Error, text
+from tests.support.world import forever, until
+
+EVERYTHING = {"elicitation": {"form": {}, "url": {}}, "sampling": {}, "roots": {}}
+
+
+async def asks(received):
+    answer = await received.ask(**received.arguments)
+    received.upstream.runs = getattr(received.upstream, "runs", 0) + 1
+    return text(json.dumps(answer)) | {"isError": "code" in answer}
+
+
+@pytest.mark.parametrize("method", ["elicitation/create", "sampling/createMessage", "roots/list"])
+async def test_a_question_reaches_the_client_and_the_tool_runs_once(pairing, method):
+    a = await pairing.upstream("a", "t", on={"t": asks})
+    client = await pairing.connect(a, capabilities=EVERYTHING, rate_limits=[{"limit": "1/hour"}])
+    assert json.loads((await client.call("t", {"method": method, "x": 1}, id="mine")).text) == ACCEPT
+    assert [(each["method"], each["params"]) for each in client.questions] == [(method, {"x": 1})]
+    assert (a.runs, len(a.got())) == (1, 1 if a.era == "legacy" else 2)
+    assert (await client.call("t")).status == 429
+
+
+async def test_two_upstreams_that_ask_under_one_id_each_get_their_answer(any_client):
+    a, b = [await any_client.upstream(name, name, era="legacy", on={name: asks}) for name in "ab"]
+    client = await any_client.connect(a, b, capabilities=EVERYTHING)
+    client.answer = lambda question: {"for": question["params"]["message"]}
+    replies = await asyncio.gather(*(client.call(name, {"id": 0, "message": name}, id=name) for name in "ab"))
+    assert [json.loads(reply.text) for reply in replies] == [{"for": "a"}, {"for": "b"}]
+
+
+async def test_a_client_is_not_asked_what_it_has_no_capability_for(pairing):
+    a = await pairing.upstream("a", "t", on={"t": asks})
+    client = await pairing.connect(a, capabilities={"elicitation": {}})
+    if client.era == a.era == "modern":
+        return  # that is between the two of them
+    for arguments, required in (
+        ({"method": "roots/list"}, {"roots": {}}),
+        ({"mode": "url"}, {"elicitation": {"url": {}}}),
+    ):
+        error = (await client.call("t", arguments)).error
+        assert (error["code"], error["data"]["requiredCapabilities"]) == (-32021, required)
+    assert client.questions == []
+
+
+async def test_only_a_legacy_client_sees_an_elicitation_id(pairing):
+    a = await pairing.upstream("a", "t", on={"t": asks})
+    client = await pairing.connect(a, capabilities=EVERYTHING)
+    await client.call(
+        "t",
+        {"mode": "url", "url": "https://x.example"} | ({"elicitationId": "e"} if a.era == "legacy" else {}),
+    )
+    assert ("elicitationId" in client.questions[0]["params"]) is (client.era == "legacy")
+
+
+async def test_the_error_that_asks_for_a_page_becomes_input_required(world):
+    async def login_first(received):
+        if len(a.got()) == 1:
+            raise Error(
+                -32042,
+                data={"elicitations": [{"mode": "url", "url": "https://x.example", "elicitationId": "e"}]},
+            )
+        return text("done")
+
+    a = await world.upstream("a", "t", era="legacy", on={"t": login_first})
+    client = await world.connect(a, capabilities=EVERYTHING)
+    assert (await client.call("t")).text == "done"
+    assert client.questions == [
+        {"method": "elicitation/create", "params": {"mode": "url", "url": "https://x.example"}}
+    ]
+
+
+async def test_a_legacy_clients_refusal_reaches_a_legacy_upstream(world):
+    world.client_era = world.upstream_era = "legacy"
+    client = await world.connect(await world.upstream("a", "t", on={"t": asks}), capabilities=EVERYTHING)
+    client.answer = lambda question: {"code": -1, "message": "the user said no"}
+    assert json.loads((await client.call("t")).text) == {"code": -1, "message": "the user said no"}
+
+
+async def test_a_request_on_a_shared_stream_is_tied_to_one_owner_or_refused(world):
+    a = await world.upstream("a", "t", "wait", era="legacy", on={"t": asks, "wait": forever})
+    client = await world.connect(a, a={"sessions": "shared"}, capabilities=EVERYTHING)
+    assert json.loads((await client.call("t", {"on_get_stream": True})).text) == ACCEPT
+    other = asyncio.create_task(client.call("wait", headers={"Authorization": "Bearer other"}))
+    await until(lambda: a.open_requests)
+    assert "cannot tell" in json.loads((await client.call("t", {"on_get_stream": True})).text)["message"]
+    assert len(client.questions) == 1
+    other.cancel()
+
+
+async def begin(client):
+    """The params of the retry that answers a call's first question."""
+    params = {"name": "t", "arguments": {}}
+    result = (await client.once("tools/call", params)).result
+    return params | {
+        "requestState": result["requestState"],
+        "inputResponses": dict.fromkeys(result["inputRequests"], ACCEPT),
+    }
+
+
+async def test_a_waiting_call_is_resumed_once_and_only_by_its_owner_in_its_process(world):
+    a = await world.upstream("a", "t", "other", era="legacy", on={"t": asks})
+    client = await world.connect(a, capabilities=EVERYTHING)
+    elsewhere = await world.connect(a, capabilities=EVERYTHING)
+    retry = await begin(client)
+    assert "another gateway process" in (await elsewhere.once("tools/call", retry)).error["message"]
+    assert (
+        await client.once("tools/call", retry, headers={"Authorization": "Bearer thief"})
+    ).reason == "exchange_lost"
+    assert (await client.once("tools/call", retry | {"name": "other"})).error["code"] == -32602
+    assert (await client.once("tools/call", retry | {"requestState": retry["requestState"] + "x"})).error[
+        "code"
+    ] == -32602
+    assert json.loads((await client.once("tools/call", retry)).text) == ACCEPT
+    assert (await client.once("tools/call", retry)).reason == "exchange_lost"
+    assert len(a.got()) == 1
+
+
+async def test_a_call_that_waits_too_long_is_cancelled(any_client):
+    a = await any_client.upstream("a", "t", era="legacy", on={"t": asks})
+    client = await any_client.connect(a, capabilities=EVERYTHING, limits={"input": "200ms"})
+    client.answer = lambda question: None
+    reply = await client.once("tools/call", {"name": "t"})
+    assert client.era == "modern" or reply.reason == "exchange_lost"
+    await until(lambda: a.got("notifications/cancelled") and not a.open_requests)
+    assert await client.gateway.metric("switchyard_waiting_calls") == 0
+
+
+async def test_a_follow_up_stays_with_its_upstream_and_replica_on_any_gateway(world):
+    replicas = [await world.upstream(name, "t", on={"t": asks}) for name in ("a1", "a2", "b")]
+    config = {
+        "upstreams": {"a": {"url": [each.url for each in replicas[:2]]}, "b": {"url": replicas[2].url}},
+        "routes": [{"to": {"a": 2, "b": 1}}],
+    }
+    first, second = [await world.connect(capabilities=EVERYTHING, **config) for _ in range(2)]
+    for _ in range(20):  # an upstream fails a call that brings another's state
+        assert json.loads((await second.once("tools/call", await begin(first))).text) == ACCEPT
+
+    retry = await begin(first)
+    await max(replicas, key=lambda each: len(each.got()) % 2).stop()
+    assert (await second.once("tools/call", retry)).reason.startswith("upstream_")
+    assert sum(getattr(each, "runs", 0) for each in replicas) == 20
+
+
+async def test_a_replayed_follow_up_is_charged_again(world):
+    a = await world.upstream("a", "t", on={"t": asks})
+    client = await world.connect(a, capabilities=EVERYTHING, rate_limits=[{"limit": "1/hour"}])
+    retry = await begin(client)
+    assert [(await client.once("tools/call", retry)).status for _ in range(2)] == [200, 429]

@@ -1,0 +1,127 @@
+"""Gateways, upstreams and clients on real loopback sockets, all in the test's own event loop."""
+
+import asyncio
+import contextlib
+import inspect
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import aiohttp
+from aiohttp import web
+from prometheus_client.parser import text_string_to_metric_families
+
+from mcp_switchyard.admin import make_admin_app
+from mcp_switchyard.app import Switchyard
+from mcp_switchyard.app.run import listening
+from mcp_switchyard.server.listener import Listener
+from tests.support.clients import Client
+from tests.support.upstreams import Upstream
+
+PATIENCE = 20
+
+
+async def until(condition, timeout=PATIENCE):
+    """Polls `condition`, which may be async, and returns its first true value."""
+    async with asyncio.timeout(timeout):
+        while True:
+            value = condition()
+            if value := await value if inspect.isawaitable(value) else value:
+                return value
+            await asyncio.sleep(0.02)
+
+
+async def forever(received=None):
+    await asyncio.Event().wait()
+
+
+def stdio_command(*options):
+    return [sys.executable, "-S", str(Path(__file__).with_name("stdio_server.py")), *options]
+
+
+def configuration(*upstreams, **settings):
+    """A keyword named after an upstream adds to that upstream's settings."""
+    described = {each.name: {"url": each.url} | settings.pop(each.name, {}) for each in upstreams}
+    return settings | {"upstreams": described | settings.get("upstreams", {})}
+
+
+@dataclass
+class Gateway:
+    switchyard: Switchyard
+    url: str
+    admin_url: str
+    http: aiohttp.ClientSession
+    stack: contextlib.AsyncExitStack
+
+    async def admin(self, path):
+        async with self.http.get(self.admin_url + path) as response:
+            return response.status, await response.text()
+
+    async def status(self):
+        async with self.http.get(self.admin_url + "/api/status") as response:
+            return await response.json()
+
+    async def is_ready(self):
+        return (await self.admin("/readyz"))[0] == 200
+
+    async def samples(self):
+        families = text_string_to_metric_families((await self.admin("/metrics"))[1])
+        return [sample for family in families for sample in family.samples]
+
+    async def metric(self, name, **labels):
+        """The sum of the series that have these labels."""
+        return sum(
+            each.value
+            for each in await self.samples()
+            if each.name == name and labels.items() <= each.labels.items()
+        )
+
+    async def reaches(self, value, name, **labels):
+        async def is_there():
+            return await self.metric(name, **labels) == value
+
+        await until(is_there)
+
+    async def stop(self):
+        await self.stack.aclose()
+
+
+class World:
+    def __init__(self, stack, http):
+        self.stack = stack
+        self.http = http
+        self.client_era = self.upstream_era = "modern"
+
+    async def upstream(self, name, *tools, era=None, **settings):
+        upstream = await Upstream(name, era or self.upstream_era, tools, **settings).start()
+        self.stack.push_async_callback(upstream.stop)
+        return upstream
+
+    async def gateway(self, *upstreams, handlers=None, **settings):
+        stack = await self.stack.enter_async_context(contextlib.AsyncExitStack())
+        switchyard = await stack.enter_async_context(
+            Switchyard(configuration(*upstreams, **settings), handlers)
+        )
+        listener = Listener(switchyard.endpoint.handle, lambda: switchyard.runtime.limits)
+        urls = []
+        for runner in (
+            web.ServerRunner(listener, shutdown_timeout=0.01),
+            web.AppRunner(make_admin_app(switchyard)),
+        ):
+            urls.append((await stack.enter_async_context(listening(runner, "listen", "127.0.0.1:0")))[1])
+        return Gateway(switchyard, urls[0] + "/mcp", urls[1], self.http, stack)
+
+    async def client(self, gateway, era=None, capabilities=None, headers=None):
+        return await Client(self.http, gateway.url, era or self.client_era, capabilities, headers).open()
+
+    async def connect(self, *upstreams, capabilities=None, **settings):
+        """A client of a new gateway, which is its `gateway`."""
+        gateway = await self.gateway(*upstreams, **settings)
+        client = await self.client(gateway, capabilities=capabilities)
+        client.gateway = gateway
+        return client
+
+    async def serve(self, handler, **options):
+        """Any other server. `handler` takes every request. Returns its base URL."""
+        runner = web.ServerRunner(web.Server(handler, access_log=None), shutdown_timeout=0.01)
+        return (await self.stack.enter_async_context(listening(runner, "test", "127.0.0.1:0", **options)))[1]
