@@ -122,6 +122,6 @@ def pair(old: Definitions, new: Definitions) -> tuple[Definitions, Definitions]:
     lock = new if "" in old else old
     if len(lock) != 1:
         raise ConfigError(
-            f"The lock has {len(lock)} upstreams and the other side is one server. Use `schemas diff -c FILE`."
+            f"The lock has {len(lock)} upstreams and the other side has one. Use `schemas diff -c FILE`."
         )
     return {"": next(iter(old.values()))}, {"": next(iter(new.values()))}

@@ -85,6 +85,13 @@ class Metrics:
         self.build = Gauge("switchyard_build_info", "The gateway's version.", "version")
         self.build.read = lambda: [((__version__,), 1)]
 
+    def expect(self, upstream: str) -> None:
+        """Starts the counters of rare events at 0, so that `increase()` sees the first."""
+        for severity in ("wording", "compatible", "unknown", "breaking"):
+            self.schema_changes.add(upstream, severity, amount=0)
+        for reason in ("not_sent", "read_only", "headers", "session", "era", "token"):
+            self.retries.add(upstream, reason, amount=0)
+
     def families(self) -> list[Family]:
         return list(vars(self).values())
 

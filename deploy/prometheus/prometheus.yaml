@@ -1,0 +1,5 @@
+global: {scrape_interval: 5s, evaluation_interval: 15s}
+rule_files: [alerts.yaml]
+scrape_configs:
+  - job_name: switchyard
+    static_configs: [{targets: ["gateway:9464"]}]
