@@ -102,7 +102,7 @@ class World:
         switchyard = await stack.enter_async_context(
             Switchyard(configuration(*upstreams, **settings), handlers)
         )
-        listener = Listener(switchyard.endpoint.handle, lambda: switchyard.runtime.limits)
+        listener = Listener(switchyard.endpoint)
         urls = []
         for runner in (
             web.ServerRunner(listener, shutdown_timeout=0.01),

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import ctypes
 import gc
 import resource
 import signal
@@ -17,6 +18,7 @@ from mcp_switchyard.app.reloading import Reloader, listener_context
 from mcp_switchyard.app.switchyard import Switchyard
 from mcp_switchyard.config import Config, ConfigError
 from mcp_switchyard.config.addresses import split_address
+from mcp_switchyard.config.settings import MiB
 from mcp_switchyard.server.listener import Listener
 from mcp_switchyard.telemetry import log
 
@@ -55,6 +57,7 @@ async def serve(load: Callable[[], Config], on_listening: Callable[[str, str], N
     settings, loop, stop = config.settings, asyncio.get_running_loop(), asyncio.Event()
     log.configure(settings.log)
     _raise_open_files_limit()
+    _keep_freed_memory()
     switchyard = Switchyard(config)
     tls = listener_context(settings.tls) if settings.tls else None
     reloader = Reloader(load, config, switchyard, tls)
@@ -63,9 +66,7 @@ async def serve(load: Callable[[], Config], on_listening: Callable[[str, str], N
         loop.add_signal_handler(ending, stop.set)
 
     admin = web.AppRunner(make_admin_app(switchyard), access_log=None, shutdown_timeout=1)
-    main = web.ServerRunner(
-        Listener(switchyard.endpoint.handle, lambda: switchyard.runtime.limits), shutdown_timeout=1
-    )
+    main = web.ServerRunner(Listener(switchyard.endpoint), shutdown_timeout=1)
     async with (
         switchyard,
         listening(admin, "admin.listen", settings.admin.listen) as (_, admin_url),
@@ -97,6 +98,14 @@ async def _drain(switchyard: Switchyard, site: web.TCPSite, stop: asyncio.Event)
             await site.stop()
         await asyncio.wait([draining], timeout=0.05)
     draining.cancel()
+
+
+def _keep_freed_memory() -> None:
+    """glibc would return each large body's pages to the kernel, and fault them in again for the next."""
+    with contextlib.suppress(AttributeError):  # another C library
+        mallopt, trim_threshold, mmap_threshold = ctypes.CDLL(None).mallopt, -1, -3
+        mallopt(trim_threshold, 64 * MiB)
+        mallopt(mmap_threshold, 4 * MiB)
 
 
 def _raise_open_files_limit() -> None:

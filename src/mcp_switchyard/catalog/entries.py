@@ -3,6 +3,7 @@
 from typing import Any
 
 from msgspec import Raw
+from multidict import istr
 
 from mcp_switchyard.config.settings import UpstreamSettings
 from mcp_switchyard.headers import Binding, InvalidAnnotation, scan
@@ -12,6 +13,7 @@ from mcp_switchyard.protocol.methods import ListKind
 
 MAX_NAME = 64  # what model APIs accept
 MAX_DEPTH = 200
+_NO_HEADERS: dict[istr, Binding] = {}
 _NO_BINDINGS: tuple[Binding, ...] = ()
 
 
@@ -20,7 +22,7 @@ class Entry:
 
     __slots__ = (
         *("bindings", "drift", "dropped", "is_renamed", "listed", "name", "original", "raw", "ui_uri"),
-        "validator",
+        *("header_keys", "headers", "validator"),
     )
 
     def __init__(self, kind: ListKind, raw: bytes, settings: UpstreamSettings) -> None:
@@ -40,6 +42,8 @@ class Entry:
             self.name = public_name(self.original, settings)
         if kind is ListKind.TOOLS and not self.dropped:
             self.dropped = self._examine_tool(fields)
+        self.headers = {istr(each.header): each for each in self.bindings} if self.bindings else _NO_HEADERS
+        self.header_keys = tuple(each.lower() for each in self.headers)
         if self.name != self.original or any(binding.type is None for binding in self.bindings):
             self.listed = bytes(json.raw(fields | {"name": json.raw(self.name)}))
 

@@ -16,10 +16,8 @@ _MODERN_PARAMS = ("inputResponses", "requestState")
 _NOT_BRIDGED = ("task", *_MODERN_PARAMS)
 
 
-def is_modern(version_header: str | None, request_meta: Members) -> bool:
-    if meta.VERSION in request_meta:
-        return True
-    return version_header is not None and version_header[:1].isdigit() and version_header >= meta.MODERN
+def names_modern(version_header: str | None) -> bool:
+    return version_header is not None and meta.MODERN <= version_header < ":"  # a date, and not an older one
 
 
 def read_meta(request_meta: Members) -> tuple[str, Capabilities]:

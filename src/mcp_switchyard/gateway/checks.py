@@ -1,77 +1,83 @@
 """Checking a client's `Mcp-*` headers against its body, and deriving the upstream's."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
+from itertools import filterfalse
+
+from multidict import istr
 
 from mcp_switchyard import headers as codec
 from mcp_switchyard.catalog.entries import Entry
 from mcp_switchyard.config.settings import HeadersMode
-from mcp_switchyard.headers import PARAM_PREFIX, Binding
+from mcp_switchyard.headers import PARAM_PREFIX
 from mcp_switchyard.protocol.arguments import Arguments
 from mcp_switchyard.protocol.context import Context
 from mcp_switchyard.protocol.errors import Failure, Kind, quote
 from mcp_switchyard.routing.conditions import no_header_form
 from mcp_switchyard.telemetry.metrics import Metrics
 
-VERSION, METHOD, NAME = "MCP-Protocol-Version", "Mcp-Method", "Mcp-Name"
+VERSION, METHOD, NAME = istr("MCP-Protocol-Version"), istr("Mcp-Method"), istr("Mcp-Name")
 _PASSED = re.compile(f"{PARAM_PREFIX}|(traceparent|tracestate|baggage)$", re.IGNORECASE)
 _NONE: list[str] = []
+_never_passed: set[str] = set()  # header names seen so far, as a shortcut past the expression
+
+Mirrored = Mapping[str, str]
+"""`Mcp-Param-*` headers, with the values that the body gives them."""
+Verdicts = list[tuple[str, str]]
+"""Headers, each with `valid`, `synthesized`, `missing` or `mismatched`."""
 
 
 class HeaderChecks:
     def __init__(self, mode: HeadersMode, metrics: Metrics) -> None:
-        self._mode = mode
-        self._count = metrics.header_checks.add
+        self._absent = "synthesized" if mode == "synthesize" else "missing"
+        self.refused = {"validate": ("missing", "mismatched"), "synthesize": ("mismatched",), "observe": ()}[
+            mode
+        ]
+        self._counter = metrics.header_checks
 
-    def verdict(self, header: str, value: object, context: Context) -> str | None:
-        """None if there is nothing to say: no value and no header."""
+    def check(self, header: str, expected: str | None, value: object, context: Context) -> None:
+        """`expected` is the usual spelling of `value`."""
         sent = context.headers.getall(header, _NONE)
+        if sent == [expected]:
+            self._counter.values[header, "valid"] += 1
+        elif sent or expected is not None:
+            self.settle([(header, self._verdict(header, sent, value, context))], context)
+
+    def _verdict(self, header: str, sent: list[str], value: object, context: Context) -> str:
         if not sent:
-            if value is None:
-                return None
-            return "missing" if context.headers_required and self._mode != "synthesize" else "synthesized"
-        if len(sent) > 1:
-            return "mismatched"
-        if header is METHOD or header is VERSION:  # these have no base64 form
-            return "valid" if sent[0].strip(" \t") == value else "mismatched"
-        return "valid" if codec.compare(sent[0].strip(" \t"), value) else "mismatched"
+            return self._absent if context.headers_required else "synthesized"
+        text = sent[0].strip(" \t")
+        has_base64_form = header is not METHOD and header is not VERSION
+        is_same = codec.compare(text, value) if has_base64_form else text == value
+        return "valid" if is_same and len(sent) == 1 else "mismatched"
 
-    def is_refused(self, verdict: str | None) -> bool:
-        return (verdict == "missing" and self._mode == "validate") or (
-            verdict == "mismatched" and self._mode != "observe"
-        )
-
-    def check(self, header: str, value: object, context: Context) -> None:
-        self.settle(header, self.verdict(header, value, context), context)
-
-    def settle(self, header: str, verdict: str | None, context: Context) -> None:
-        """Counts the verdict, and raises if the mode refuses it."""
-        if verdict is not None:
-            self._count(header, verdict)
-            if verdict != "valid" and self.is_refused(verdict):
-                raise _refusal(header, verdict, context)
-
-    def verdicts(
-        self, bindings: Iterable[Binding], arguments: Arguments, context: Context
-    ) -> dict[str, str | None]:
-        found = {}
-        for binding in bindings:
-            value = arguments.at(binding.path)
-            verdict = self.verdict(binding.header, value, context)
-            if verdict == "missing" and binding.type is None:
-                verdict = "synthesized"  # the client was not shown this annotation
-            found[binding.header] = verdict
-            is_settled = verdict in ("valid", None) or (verdict == "mismatched" and self.is_refused(verdict))
-            if not is_settled and value is not None and codec.to_text(value) is None:
-                raise no_header_form(binding.path)
+    def verdicts(self, entry: Entry, mirrored: Mirrored, arguments: Arguments, context: Context) -> Verdicts:
+        found: Verdicts = []
+        for header, binding in entry.headers.items():
+            sent = context.headers.getall(header, _NONE)
+            if sent == [mirrored.get(header)]:
+                found.append((header, "valid"))
+            elif sent:
+                found.append((header, self._verdict(header, sent, arguments.at(binding.path), context)))
+            elif header in mirrored:
+                is_required = (
+                    context.headers_required and binding.type
+                )  # else it was not shown the annotation
+                found.append((header, self._absent if is_required else "synthesized"))
         return found
 
-    def refuse_contradictions(
-        self, bindings: Iterable[Binding], arguments: Arguments, context: Context
-    ) -> None:
-        for header, verdict in self.verdicts(bindings, arguments, context).items():
-            if verdict == "mismatched" and self.is_refused(verdict):
-                self.settle(header, verdict, context)
+    def settle(self, verdicts: Verdicts, context: Context) -> None:
+        """Counts the verdicts, up to the first that the mode refuses."""
+        for verdict in verdicts:
+            self._counter.add(*verdict)
+            if verdict[1] in self.refused:
+                raise _refusal(*verdict, context)
+
+    def refuse_contradictions(self, entry: Entry, arguments: Arguments, context: Context) -> None:
+        verdicts = self.verdicts(entry, mirror(entry, arguments), arguments, context)
+        self.settle(
+            [each for each in verdicts if each[1] == "mismatched" and each[1] in self.refused], context
+        )
 
 
 def _refusal(header: str, verdict: str, context: Context) -> Failure:
@@ -86,39 +92,47 @@ def _refusal(header: str, verdict: str, context: Context) -> Failure:
     return Failure(Kind.HEADER_MISMATCH, f"The header {header} {cause}", hint)
 
 
-def derive(name: str | None, bindings: Iterable[Binding], arguments: Arguments, limit: int) -> dict[str, str]:
-    """The `Mcp-Name` and `Mcp-Param-*` headers for an upstream that knows the tool by these."""
-    derived = {} if name is None else {NAME: codec.encode(name) or ""}
-    for binding in bindings:
+def mirror(entry: Entry, arguments: Arguments) -> Mirrored:
+    mirrored: dict[str, str] = {}
+    for header, binding in entry.headers.items():
         if (value := arguments.at(binding.path)) is not None:
             if (encoded := codec.encode(value)) is None:
                 raise no_header_form(binding.path)
-            derived[binding.header] = encoded
-    for header, value in derived.items():
-        if len(value) > limit:
-            message = f"The value for the header {quote(header)} is longer than limits.header, {limit} bytes"
+            mirrored[header] = encoded
+    return mirrored
+
+
+def derive(name: str | None, mirrored: Mirrored, limit: int) -> str:
+    """The `Mcp-Name` and `Mcp-Param-*` headers for an upstream, as they are sent."""
+    lines = "" if name is None else f"Mcp-Name: {codec.encode(name)}\r\n"
+    for header, value in mirrored.items():
+        lines += header + f": {value}\r\n"
+    for line in lines.splitlines() if len(lines) > limit else ():
+        if len(line) > limit:
+            message = f"The header {quote(line.partition(':')[0])} would be over limits.header"
             raise Failure(Kind.INVALID_PARAMS, message, "Send a shorter value.")
-    return derived
-
-
-def as_lines(headers: dict[str, str]) -> str:
-    return "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
-
-
-def passed_on(context: Context, derived: dict[str, str], entries: Iterable[Entry | None]) -> str:
-    """The client's trace context, and each of its `Mcp-Param-*` that none of these definitions binds."""
-    lines = ""
-    for header, value in context.headers.items():
-        if header not in derived and _PASSED.match(header):
-            lowered = header.lower()
-            if lowered == "baggage" or not (
-                context.span if lowered[0] == "t" else _is_bound(lowered, entries)
-            ):
-                lines += f"{header}: {value}\r\n"
     return lines
 
 
-def _is_bound(header: str, entries: Iterable[Entry | None]) -> bool:
-    bound = (binding.header.lower() for entry in entries if entry for binding in entry.bindings)
+def passed_on(context: Context, target: Entry | None, others: Iterable[Entry] = ()) -> str:
+    """The client's trace context, and each of its `Mcp-Param-*` that none of these definitions binds."""
+    lines = ""
+    for header in filterfalse(_never_passed.__contains__, context.headers):
+        if target and header.lower() in target.header_keys:
+            continue
+        if not _PASSED.match(header):
+            if len(_never_passed) < 1000 and len(header) < 100:
+                _never_passed.add(header)
+        elif f"\n{header}:".lower() not in f"\n{lines}".lower() and _is_passed(
+            header.lower(), context, [target, *others]
+        ):
+            lines += "".join(f"{header}: {value}\r\n" for value in context.headers.getall(header))
+    return lines
+
+
+def _is_passed(header: str, context: Context, entries: Collection[Entry | None]) -> bool:
+    if header.startswith("trace"):
+        return context.span is None  # else the gateway's own span is the parent
     # CGI-style servers read an underscore as a hyphen.
-    return any(each.replace("_", "-") == header.replace("_", "-") for each in bound)
+    bound = {key.replace("_", "-") for entry in entries if entry for key in entry.header_keys}
+    return header.replace("_", "-") not in bound

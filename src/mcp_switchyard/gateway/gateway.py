@@ -6,6 +6,7 @@ from functools import partial
 
 from msgspec import UNSET
 
+from mcp_switchyard import headers
 from mcp_switchyard.catalog.catalog import Catalog
 from mcp_switchyard.catalog.lock import Lock
 from mcp_switchyard.config.settings import Settings
@@ -81,20 +82,24 @@ class Gateway:
         for limit in self.names.router.limits.all:
             runtime.metrics.rate_limited.add(limit.id, amount=0)
 
-    def check_standard_headers(self, request: Message, context: Context) -> None:
+    def check_standard_headers(self, request: Message, context: Context, version: str | None = None) -> None:
         """Also notes the request's method and name in the context."""
         method = self.methods.get(request.method)
         if method or request.method in methods.REMOVED:
             context.method_label = request.method
-        if not request.params.keys() <= self._read_params:
+        if not self._read_params.issuperset(request.params):
             for key in request.params.keys() - self._read_params:
                 if json.fold(key) in self._folded_params:
                     raise case_variant(self._folded_params[json.fold(key)])
         check = self.pipeline.checks.check
-        check(checks.METHOD, request.method, context)
+        if version is not None:
+            check(checks.VERSION, version, version, context)
+        check(checks.METHOD, request.method, request.method, context)
         if method:
-            context.name = json.text(request.params.get(method.name_param)) if method.name_param else None
-            check(checks.NAME, context.name, context)
+            name = context.name = (
+                json.text(request.params.get(method.name_param)) if method.name_param else None
+            )
+            check(checks.NAME, headers.encode(name), name, context)
 
     def serve(self, request: Message, context: Context) -> Awaitable[Message]:
         if request.id is UNSET and request.method in methods.METHODS:
@@ -123,13 +128,11 @@ class Gateway:
         if decision.rule and decision.rule.action == "deny":
             pipeline.targets.note(decision.rule, context)
             raise unknown(offer, request.method)
-        await pipeline.limit(job, offer, {})
+        await pipeline.limit(job, offer)
         return await handlers.run(handler, request, context)
 
     async def owners_of(self, uri: str, context: Context) -> tuple[str, ...]:
         """The upstreams from which this caller could read a resource."""
-        offers = self.pipeline.offers
-        offer = offers.known(methods.LISTEN, ListKind.RESOURCES, uri, context)
-        if not offers.is_enough(offer):
-            offer = await offers.search(methods.LISTEN, ListKind.RESOURCES, uri, context)
-        return offer.course.targets
+        return (
+            await self.pipeline.offers.find(methods.LISTEN, ListKind.RESOURCES, uri, context)
+        ).course.targets

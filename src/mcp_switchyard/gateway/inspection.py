@@ -10,7 +10,7 @@ from mcp_switchyard.catalog.entries import MAX_NAME, Entry
 from mcp_switchyard.catalog.shelf import Shelf
 from mcp_switchyard.gateway import jobs, rates
 from mcp_switchyard.gateway.gateway import Gateway
-from mcp_switchyard.gateway.names import CLASH_FIX, GUARDED_AS, bound_paths
+from mcp_switchyard.gateway.names import CLASH_FIX, GUARDED_AS
 from mcp_switchyard.gateway.reports import (
     Explanation,
     Problem,
@@ -188,22 +188,19 @@ async def explain(gateway: Gateway, tool: str, arguments: object, context: Conte
     try:
         context.name = tool
         job = jobs.read(request, gateway.methods[methods.CALL_TOOL], context, pipeline.follow_ups)
-        offer = await pipeline.find_definition(job)
-        if offer.entries:
-            pipeline.checks.refuse_contradictions(
-                next(iter(offer.entries.values())).bindings, job.arguments, context
-            )
-        paths = bound_paths(offer.standing, tool, offer.entries)
-        target = await pipeline.route(job, offer, paths)
-        derived = pipeline.derive_headers(job, target)
+        offer = await pipeline.fetch_definition(job)
+        if offer.listed:
+            pipeline.checks.refuse_contradictions(offer.listed, job.arguments, context)
+        target = pipeline.route(job, offer) or await pipeline.targets.unlisted(offer, request.method, context)
+        derived = dict(line.split(": ", 1) for line in pipeline.derive_headers(job, target).splitlines())
     except Failure as failure:
         explanation.refusal, explanation.hint = failure.message, failure.hint
     else:
-        weights = offer.course.decide(job.arguments, paths).weights
+        weights = offer.course.decide(job.arguments, job.paths).weights
         explanation.upstream, explanation.original = target.upstream.name, target.name
         explanation.weights = dict(weights) if len(weights) > 1 else None
         explanation.headers = {"Mcp-Method": methods.CALL_TOOL, **derived}
-        limits = rates.matching(offer.standing.plan.limits, job.arguments, paths, context)
+        limits = rates.matching(offer.standing.plan.limits, job.arguments, job.paths, context)
         explanation.limits = [f"{limit.id}: {limit.rate}" for limit in limits]
     explanation.rule = context.rule
     return explanation

@@ -1,7 +1,12 @@
 """A request on its way through the pipeline: what is read from it, and what is written for the upstream."""
 
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any
+
 from msgspec import Struct
 
+from mcp_switchyard.catalog.entries import Entry
 from mcp_switchyard.gateway.follow_ups import FollowUps, Resumed
 from mcp_switchyard.protocol import json, methods
 from mcp_switchyard.protocol.arguments import Arguments
@@ -9,11 +14,13 @@ from mcp_switchyard.protocol.context import Context
 from mcp_switchyard.protocol.errors import Failure, Kind
 from mcp_switchyard.protocol.messages import Message, replace
 from mcp_switchyard.protocol.methods import ListKind, Method
+from mcp_switchyard.routing.conditions import Paths
 
+_NOTHING: Mapping[str, Any] = MappingProxyType({})
 _REFERENCES = {"ref/prompt": (ListKind.PROMPTS, "name"), "ref/resource": (ListKind.TEMPLATES, "uri")}
 
 
-class Job(Struct):
+class Job(Struct, gc=False):
     request: Message
     context: Context
     method: Method
@@ -21,6 +28,9 @@ class Job(Struct):
     name: str | None  # as the client sees it
     arguments: Arguments
     resumed: Resumed | None = None
+    paths: Paths = _NOTHING  # of the bindings that rules and limits rely on
+    checked: Entry | None = None  # the definition that the client's headers were checked against
+    mirrored: Mapping[str, str] = _NOTHING  # the headers that it gives
 
     def outgoing(self, name: str | None) -> Message:
         """The request for an upstream that knows the name so. Repeated keys that were read are collapsed."""
@@ -33,10 +43,10 @@ class Job(Struct):
                 params[self.method.name_param] = json.raw(name)
             if (arguments := self.arguments.collapsed()) is not None:
                 params["arguments"] = arguments
-        if self.resumed and self.resumed.value is None:
-            del params["requestState"]
-        elif self.resumed:
+        if self.resumed:
             params["requestState"] = json.raw(self.resumed.value)
+            if self.resumed.value is None:
+                del params["requestState"]
         return replace(self.request, params=params)
 
 

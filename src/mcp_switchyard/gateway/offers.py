@@ -14,22 +14,24 @@ from mcp_switchyard.protocol.errors import Failure
 from mcp_switchyard.protocol.methods import ListKind
 from mcp_switchyard.routing.rules import Course
 
+_NAMED = (ListKind.TOOLS, ListKind.PROMPTS)
 _SOURCES_OF_URIS = (ListKind.RESOURCES, ListKind.TEMPLATES, ListKind.TOOLS)
 
 
-class Offer(Struct):
+class Offer(Struct, gc=False):
     kind: ListKind | None
     name: str | None
     standing: Standing
     course: Course
-    entries: dict[str, Entry] = {}  # that can be served, by upstream, the preferred first
-    withheld: dict[str, str] = {}  # why the others cannot
+    entries: dict[str, Entry]  # that can be served, by upstream
+    listed: Entry | None = None  # the one that the client is shown
+    withheld: str | None = None  # why another cannot be served
     is_current: bool = True  # each of the course's upstreams has a list that no change has outdated
     failure: Failure | None = None  # of an upstream that might have had the name
 
     @property
     def is_found(self) -> bool:
-        if self.kind and self.kind.key == "name":
+        if self.kind in _NAMED:
             return bool(self.entries or self.withheld)
         return bool(self.course.targets)
 
@@ -41,31 +43,32 @@ class Offers:
 
     def known(self, method: str, kind: ListKind | None, name: str | None, context: Context) -> Offer:
         """From the cache alone."""
-        names = self._names
-        standing = names.standing(method, kind, name)
-        offer = Offer(kind, name, standing, standing.plan.course(context))
-        if kind is None or kind.key != "name" or name is None:
+        standing = self._names.standing(method, kind, name)
+        offer = Offer(kind, name, standing, standing.plan.for_all or standing.plan.course(context), {})
+        if kind is None or kind not in _NAMED or name is None:
             return offer
         shelves = self._catalog.shelves[kind]
         for upstream in offer.course.targets:
-            if upstream not in shelves:  # a reload has removed it since this request came
-                continue
-            listing = shelves[upstream].for_call(context)
+            # A reload may have removed the upstream since this request came.
+            listing = shelves[upstream].for_call(context) if upstream in shelves else None
             if listing is None or listing.is_outdated:
                 offer.is_current = False
             if listing and (entry := listing.contents.entries.get(name)):
-                if reason := names.withheld(upstream, entry, kind):
-                    offer.withheld[upstream] = reason
+                if reason := self._names.withheld(upstream, entry, kind):
+                    offer.withheld = offer.withheld or reason
                 else:
                     offer.entries[upstream] = entry
+                    offer.listed = offer.listed or entry
         return offer
 
-    def is_enough(self, offer: Offer) -> bool:
-        if offer.kind is None or (self._names.only and offer.kind.key != "name"):
-            return True
-        return offer.course.is_heard and offer.is_current and offer.is_found
+    async def find(self, method: str, kind: ListKind | None, name: str | None, context: Context) -> Offer:
+        offer = self.known(method, kind, name, context)
+        if kind is None or name is None or (self._names.only and kind not in _NAMED):
+            return offer
+        is_enough = offer.course.is_heard and offer.is_current and offer.is_found
+        return offer if is_enough else await self._search(method, kind, name, context)
 
-    async def search(self, method: str, kind: ListKind, name: str, context: Context) -> Offer:
+    async def _search(self, method: str, kind: ListKind, name: str, context: Context) -> Offer:
         """Asks the upstreams that have never been heard, then those whose list should have had the name."""
         began, catalog = monotonic(), self._catalog
         kinds = (kind,) if kind.key == "name" else _SOURCES_OF_URIS

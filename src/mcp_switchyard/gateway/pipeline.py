@@ -14,9 +14,9 @@ from mcp_switchyard.gateway.targets import Target, Targets
 from mcp_switchyard.gateway.validation import Validation
 from mcp_switchyard.protocol import methods
 from mcp_switchyard.protocol.errors import HEADER_MISMATCH, Failure, Kind
+from mcp_switchyard.protocol.json import Members
 from mcp_switchyard.protocol.messages import Message
-from mcp_switchyard.protocol.methods import ListKind
-from mcp_switchyard.routing.conditions import Paths
+from mcp_switchyard.protocol.methods import COMPLETE_RESULT, ListKind
 from mcp_switchyard.routing.handles import Handle
 from mcp_switchyard.routing.rules import Decision
 from mcp_switchyard.upstream.calls import Call
@@ -44,111 +44,136 @@ class Pipeline:
         self._runtime = runtime
 
     async def forward(self, job: Job) -> Message:
-        offer = await self.find_definition(job)
+        offer = self.find_definition(job) or await self.fetch_definition(job)
         if not self.check_parameter_headers(job, offer, is_final=False):
             await self.offers.renew(offer, job.context, monotonic(), patient=False)
-            offer = await self.find_definition(job)
+            offer = await self.fetch_definition(job)
             self.check_parameter_headers(job, offer, is_final=True)
-        paths = bound_paths(offer.standing, job.name, offer.entries)
-        target = await self.route(job, offer, paths)
+        target = self.route(job, offer) or await self.targets.unlisted(offer, job.request.method, job.context)
         if offer.standing.plan.limits:
-            await self.limit(job, offer, paths)
-        headers = self.derive_headers(job, target)
-        return await self.send(job, offer, target, headers, may_resend=True)
+            await self.limit(job, offer)
+        return await self.send(job, offer, target, self.derive_headers(job, target), may_resend=True)
 
-    async def find_definition(self, job: Job) -> Offer:
+    def find_definition(self, job: Job) -> Offer | None:
+        """None unless the cache is enough to go on."""
+        offer = self.offers.known(job.request.method, job.kind, job.name, job.context)
+        return offer if offer.entries and offer.is_current and offer.course.is_heard else None
+
+    async def fetch_definition(self, job: Job) -> Offer:
         method, context = job.request.method, job.context
-        offer = self.offers.known(method, job.kind, job.name, context)
-        if not self.offers.is_enough(offer) and job.kind and job.name is not None:
-            offer = await self.offers.search(method, job.kind, job.name, context)
-        if job.kind is TOOLS and (offer.entries or offer.standing.claims):
+        offer = await self.offers.find(method, job.kind, job.name, context)
+        if job.kind is TOOLS and offer.standing.claims:
             context.tool_label = job.name or ""
         self.targets.require(offer, method, context)
         return offer
 
     def check_parameter_headers(self, job: Job, offer: Offer, *, is_final: bool) -> bool:
         """Checks against the definition that the client is shown. False if that should be renewed first."""
-        if job.kind is not TOOLS or not offer.entries:
+        listed, context = offer.listed, job.context
+        if listed is None or job.kind is not TOOLS:
             return True
-        listed = next(iter(offer.entries.values()))
-        job.context.definition = listed.listed
-        if listed.bindings and not job.context.is_follow_up:
-            verdicts = self.checks.verdicts(listed.bindings, job.arguments, job.context)
-            if not is_final and any(map(self.checks.is_refused, verdicts.values())):
-                return False
-            for header, verdict in verdicts.items():
-                self.checks.settle(header, verdict, job.context)
+        context.definition, context.tool_label = listed.listed, job.name or ""
+        if listed.headers and not context.is_follow_up:
+            job.checked, job.mirrored = listed, checks.mirror(listed, job.arguments)
+            verdicts = self.checks.verdicts(listed, job.mirrored, job.arguments, context)
+            for _, verdict in () if is_final else verdicts:
+                if verdict in self.checks.refused:
+                    return False
+            self.checks.settle(verdicts, context)
         return True
 
-    async def route(self, job: Job, offer: Offer, paths: Paths) -> Target:
+    def route(self, job: Job, offer: Offer) -> Target | None:
+        """Notes the upstream in the context. None if that has no entry for the name."""
         context = job.context
-        decision = offer.course.decide(job.arguments, paths)
+        if offer.standing.plan.relies_on:
+            job.paths = bound_paths(offer.standing, job.name, offer.entries)
+        decision = offer.course.decide(job.arguments, job.paths)
+        if decision.rule or job.resumed or not decision.weights or decision.allowed_by:
+            chosen = self._choose(job, offer, decision)
+        else:
+            [chosen] = decision.weights
+        context.upstream, context.decision = chosen, context.decision or "default"
+        entry = offer.entries.get(chosen)
+        return Target(self.targets.upstreams[chosen], entry.original, entry) if entry else None
+
+    def _choose(self, job: Job, offer: Offer, decision: Decision) -> str:
         if not decision.weights and decision.rule is None and job.request.method == methods.COMPLETE:
-            decision = Decision(weights={offer.course.targets[0]: 1})  # its arguments are still being typed
-        weights = self.targets.weights(offer, decision, context)
+            return offer.course.targets[0]  # its arguments are still being typed
+        weights = self.targets.weights(offer, decision, job.context)
         if job.resumed is None:
-            chosen = self.targets.pick(offer, weights, context)
-        elif not weights.get(chosen := job.resumed.handle.upstream):
+            return self.targets.pick(offer, weights, job.context)
+        if not weights.get(job.resumed.handle.upstream):
             message = "The rules no longer give this request to the upstream that began it"
             raise Failure(Kind.EXCHANGE_LOST, message, "Begin again without requestState.")
-        context.upstream, context.decision = chosen, context.decision or "default"
-        return self.targets.listed(offer, chosen) or await self.targets.unlisted(
-            offer, chosen, job.request.method, context
-        )
+        return job.resumed.handle.upstream
 
-    async def limit(self, job: Job, offer: Offer, paths: Paths) -> None:
+    async def limit(self, job: Job, offer: Offer) -> None:
         is_paid = job.resumed is not None and await rates.spend_round(self._runtime, job.resumed.handle.nonce)
         if not (is_paid or job.context.is_follow_up):
-            await rates.charge(
-                self._runtime, offer.standing.plan.limits, job.name, job.arguments, paths, job.context
-            )
+            limits = offer.standing.plan.limits
+            await rates.charge(self._runtime, limits, job.name, job.arguments, job.paths, job.context)
 
-    def derive_headers(self, job: Job, target: Target) -> dict[str, str]:
-        bindings = target.entry.bindings if target.entry else ()
-        name = target.name if job.method.name_param else None
-        return checks.derive(name, bindings, job.arguments, self._runtime.limits.header)
+    def derive_headers(self, job: Job, target: Target) -> str:
+        """From the target's own definition, which may not be the one that the client is shown."""
+        entry = target.entry
+        mirrored = (
+            {}
+            if entry is None
+            else job.mirrored
+            if entry is job.checked
+            else checks.mirror(entry, job.arguments)
+        )
+        return checks.derive(
+            target.name if job.method.name_param else None, mirrored, self._runtime.limits.header
+        )
 
     async def send(
-        self, job: Job, offer: Offer, target: Target, headers: dict[str, str], *, may_resend: bool
+        self, job: Job, offer: Offer, target: Target, headers: str, *, may_resend: bool
     ) -> Message:
         context, upstream = job.context, target.upstream
         if self._validation and target.entry and job.kind is TOOLS:
             refusal = await self._validation.check(upstream.name, target.entry, job.request)
             if refusal:
                 return refusal
-        lines = checks.as_lines(headers) + checks.passed_on(
-            context, headers, (*offer.entries.values(), target.entry)
-        )
-        replica = job.resumed.handle.replica if job.resumed else None
-        call = Call(job.outgoing(target.name), context, upstream.timeout, lines, replica)
+        lines = headers + checks.passed_on(context, target.entry, offer.entries.values())
+        call = Call(job.outgoing(target.name), context, upstream.timeout, lines)
+        if job.resumed:
+            call.replica = job.resumed.handle.replica
         reply = await upstream.send(call)
-
         if reply.result is None:
-            is_mismatch = reply.error_code == HEADER_MISMATCH
-            if is_mismatch and job.kind is TOOLS:
-                # Only status 400 says that the tool did not run: it may be passing on another server's error.
-                may_resend = may_resend and call.status == 400
-                await self.offers.renew(offer, context, monotonic(), patient=may_resend)
-                if may_resend and (resent := await self._resend(job, headers)):
-                    return resent
-            context.status = call.status if is_mismatch or call.status > 200 else 0
-        elif reply.result.get("resultType", methods.COMPLETE_RESULT) != methods.COMPLETE_RESULT:
-            began = Handle(upstream.name, call.replica or "", job.request.method, job.name)
-            if (nonce := self.follow_ups.wrap(reply.result, began, context)) and offer.standing.plan.limits:
-                await rates.grant_round(self._runtime, nonce)
+            return await self._after_error(job, offer, call, reply, headers if may_resend else None)
+        if reply.result.get("resultType", COMPLETE_RESULT) != COMPLETE_RESULT:
+            await self._wrap_follow_up(job, offer, call, reply.result)
         return reply
 
-    async def _resend(self, job: Job, refused: dict[str, str]) -> Message | None:
+    async def _wrap_follow_up(self, job: Job, offer: Offer, call: Call, result: Members) -> None:
+        began = Handle(job.context.upstream, call.replica or "", job.request.method, job.name)
+        if (nonce := self.follow_ups.wrap(result, began, job.context)) and offer.standing.plan.limits:
+            await rates.grant_round(self._runtime, nonce)
+
+    async def _after_error(
+        self, job: Job, offer: Offer, call: Call, reply: Message, headers: str | None
+    ) -> Message:
+        """`headers` are those that were sent, unless the call has been sent twice already."""
+        is_mismatch = reply.error_code == HEADER_MISMATCH
+        if is_mismatch and job.kind is TOOLS:
+            # Only status 400 says that the tool did not run: it may be passing on another server's error.
+            may_resend = headers is not None and call.status == 400
+            await self.offers.renew(offer, job.context, monotonic(), patient=may_resend)
+            if may_resend and (resent := await self._resend(job, headers)):
+                return resent
+        job.context.status = call.status if is_mismatch or call.status > 200 else 0
+        return reply
+
+    async def _resend(self, job: Job, refused: str | None) -> Message | None:
         """Checks and routes the call by the renewed definition. None if its headers would be the same."""
-        offer = await self.find_definition(job)
-        if offer.entries:
-            # A header that was unknown may be bound now. The client could not have known to send one.
-            self.checks.refuse_contradictions(
-                next(iter(offer.entries.values())).bindings, job.arguments, job.context
-            )
-        target = await self.route(job, offer, bound_paths(offer.standing, job.name, offer.entries))
-        headers = self.derive_headers(job, target)
-        if headers == refused:
+        offer = await self.fetch_definition(job)
+        if (
+            offer.listed
+        ):  # a header that was unknown may be bound now, and the client could not know to send one
+            self.checks.refuse_contradictions(offer.listed, job.arguments, job.context)
+        target = self.route(job, offer) or await self.targets.unlisted(offer, job.request.method, job.context)
+        if (headers := self.derive_headers(job, target)) == refused:
             return None
         self._runtime.metrics.retries.add(target.upstream.name, "headers")
         return await self.send(job, offer, target, headers, may_resend=False)

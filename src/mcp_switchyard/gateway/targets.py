@@ -16,7 +16,7 @@ from mcp_switchyard.telemetry.metrics import Metrics
 from mcp_switchyard.upstream.upstream import Upstream
 
 
-class Target(Struct):
+class Target(Struct, gc=False):
     upstream: Upstream
     name: str | None  # as the upstream knows it
     entry: Entry | None = None
@@ -28,8 +28,8 @@ class Targets:
     ) -> None:
         self._names = names
         self._catalog = catalog
-        self._upstreams = upstreams
-        self.count_hit = metrics.rule_hits.add
+        self.upstreams = upstreams
+        self._count_hit = metrics.rule_hits.add
 
     def require(self, offer: Offer, method: str, context: Context) -> None:
         """Raises if no call of this name can be served for this client, whatever its arguments."""
@@ -43,8 +43,8 @@ class Targets:
                 raise offer.failure
             raise unknown(offer, method)
         if not offer.entries:
-            for reason in offer.withheld.values():
-                raise _withheld(offer, reason)
+            if offer.withheld:
+                raise _withheld(offer, offer.withheld)
             if offer.failure:
                 raise offer.failure
             if offer.standing.plan.relies_on:
@@ -68,23 +68,20 @@ class Targets:
     def note(self, rule: Rule, context: Context) -> None:
         context.rule, context.decision = rule.id, rule.action
         if not context.is_follow_up:
-            self.count_hit(rule.id, rule.action)
+            self._count_hit(rule.id, rule.action)
 
     def pick(self, offer: Offer, weights: Mapping[str, int], context: Context) -> str:
         if len(weights) == 1:
             return next(iter(weights))
         weighted = {name: weight for name, weight in weights.items() if weight}
         able = {name: weight for name, weight in weighted.items() if name in offer.entries} or weighted
-        up = {name: weight for name, weight in able.items() if self._upstreams[name].is_up is not False}
+        up = {name: weight for name, weight in able.items() if self.upstreams[name].is_up is not False}
         return pick(up or able, context.owner)
 
-    def listed(self, offer: Offer, chosen: str) -> Target | None:
-        entry = offer.entries.get(chosen)
-        return Target(self._upstreams[chosen], entry.original, entry) if entry else None
-
-    async def unlisted(self, offer: Offer, chosen: str, method: str, context: Context) -> Target:
+    async def unlisted(self, offer: Offer, method: str, context: Context) -> Target:
         """The target, where the chosen upstream has no entry for the name that can be served."""
-        upstream, kind, name = self._upstreams[chosen], offer.kind, offer.name
+        chosen = context.upstream
+        upstream, kind, name = self.upstreams[chosen], offer.kind, offer.name
         if kind is None or kind.key != "name" or name is None:
             return Target(upstream, name)
         if (shelf := self._catalog.shelves[kind].get(chosen)) is None:  # a reload has just removed it

@@ -48,8 +48,9 @@ class Tasks:
         limits = [each for each in limits if each.match.method and not each.bindings]
         await rates.charge(upstream.runtime, limits, None, nothing, {}, context)
 
-        headers = checks.derive(task.value, (), nothing, upstream.runtime.limits.header)
-        lines = checks.as_lines(headers) + checks.passed_on(context, headers, ())
+        lines = checks.derive(task.value, {}, upstream.runtime.limits.header) + checks.passed_on(
+            context, None
+        )
         outgoing = replace(request, params=request.params | {"taskId": json.raw(task.value)})
         call = Call(outgoing, context, upstream.timeout, lines, task.handle.replica)
         reply = await upstream.send(call)

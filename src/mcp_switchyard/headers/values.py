@@ -9,6 +9,7 @@ from mcp_switchyard.headers.bindings import Binding
 
 MAX_SAFE_INTEGER = 2**53 - 1
 _OPEN, _CLOSE = "=?base64?", "?="
+_is_plain = re.compile(r"(?!=\?base64(?=\?).*\?=\Z)[!-~][ -~]*+(?<! )").fullmatch
 _DECIMAL = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 
 
@@ -29,11 +30,8 @@ def to_text(value: object) -> str | None:
 
 def encode(value: object) -> str | None:
     """The header value for a string, number or boolean. None if it has no header form."""
-    text = to_text(value)
-    if text is None:
-        return None
-    is_plain = text and text.isascii() and text.isprintable() and text[0] != " " and text[-1] != " "
-    if is_plain and not _is_wrapped(text):
+    text = value if isinstance(value, str) and value.isascii() else to_text(value)
+    if text is None or _is_plain(text):
         return text
     return _OPEN + base64.b64encode(text.encode()).decode() + _CLOSE
 

@@ -74,7 +74,7 @@ class Context(Struct):
     emit: Emit = discard  # sends the client a notification before the response
     request_id: str = ""
     caller: Caller | None = None
-    version: str = meta.MODERN  # as the client speaks it
+    version: str = ""  # as the client speaks it
     capabilities: Capabilities = NO_CAPABILITIES
     session: str | None = None  # a digest of a legacy client's session id
     owner: str | None = None  # whose upstream sessions and waiting calls this request may use

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import accumulate
 from typing import Any
 
@@ -11,6 +11,8 @@ from msgspec import Raw
 
 Members = dict[str, Raw]
 """An object's members, one level deep. Of duplicate keys the last stays, so encoding collapses them."""
+
+SHORT = 4096
 
 _encode = msgspec.json.Encoder().encode
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
@@ -117,8 +119,22 @@ def is_deeper(data: bytes, limit: int) -> bool:
     return max(accumulate(map(_DEPTH_STEP.__getitem__, brackets)), default=0) > limit
 
 
+def are_deeper(values: Iterable[Raw], limit: int, *, may_open: bool = True) -> bool:
+    """For a long body. Its bulk is mostly one string among the arguments, which then needs no scan."""
+    for value in values:
+        first = memoryview(value)[0]
+        inner = members_or_none(value) if may_open and first == ord("{") and len(value) > SHORT else None
+        # Opening an object hides all but the last of a repeated key, so the rest must be too short to matter.
+        if inner is not None and len(value) - sum(map(len, inner.values())) < 2 * limit:
+            if are_deeper(inner.values(), limit - 1, may_open=False):
+                return True
+        elif first in b"{[" and is_deeper(bytes(value), limit):
+            return True
+    return limit < 0
+
+
 def _count_up_to(data: bytes, byte: bytes, limit: int) -> int:
-    if len(data) < 4096:
+    if len(data) < SHORT:
         return data.count(byte)
     # find() crosses a long string many times faster than count() does.
     found, position = 0, data.find(byte)

@@ -1,7 +1,7 @@
 """JSON-RPC messages."""
 
 from collections.abc import Mapping
-from typing import Literal
+from typing import Literal, cast
 
 import msgspec
 from msgspec import UNSET, UnsetType
@@ -66,11 +66,11 @@ def error_response(id: Id, error: RpcError) -> Message:
 
 
 def encode(message: Message) -> bytes:
-    if not isinstance(message, _Extended):
+    if type(message) is Message:
         return json.encode(message)
     known = json.members(json.raw(message))
     known.pop("extra")
-    return json.encode(known | message.extra)
+    return json.encode(known | cast(_Extended, message).extra)
 
 
 def encode_line(message: Message) -> bytes:
@@ -88,6 +88,12 @@ def decode(data: bytes) -> Message:
     if (message.result is None) + (message.error is None) + (not message.method) != 2:
         raise _invalid("it needs exactly one of method, result and error")
     return message
+
+
+def is_deeper(message: Message, limit: int) -> bool:
+    extra = message.extra.values() if isinstance(message, _Extended) else ()
+    members = message.params or message.result or message.error or {}
+    return json.are_deeper(members.values(), limit - 2) or json.are_deeper(extra, limit - 1)
 
 
 def _decode_unusual(data: bytes) -> Message:

@@ -103,7 +103,7 @@ class Course:
 class Plan:
     """The rules and limits that bear on one name."""
 
-    __slots__ = ("_courses", "_personal", "defaults", "limits", "relies_on", "rules")
+    __slots__ = ("_courses", "_personal", "defaults", "for_all", "limits", "relies_on", "rules")
 
     def __init__(
         self, rules: list[Rule], limits: list[Limit], owners: Sequence[str], needs: set[str]
@@ -115,9 +115,12 @@ class Plan:
         self.defaults = [name for name in owners if name not in named]
         self._personal = [rule for rule in rules if rule.is_personal]
         self._courses: dict[tuple[Rule, ...], Course] = {}
+        self.for_all = None if self._personal else Course(rules, self.defaults)
 
     def course(self, context: Context) -> Course:
-        admitted = tuple([rule for rule in self._personal if rule.admits(context)]) if self._personal else ()
+        if self.for_all:
+            return self.for_all
+        admitted = tuple([rule for rule in self._personal if rule.admits(context)])
         course = self._courses.get(admitted)
         if course is None:
             if len(self._courses) > 64:

@@ -2,8 +2,9 @@
 
 from time import monotonic
 
-from aiohttp import web
+from aiohttp import StreamReader, hdrs, web
 from aiohttp.http import HttpProcessingError
+from multidict import MultiMapping
 
 from mcp_switchyard.protocol import json, messages
 from mcp_switchyard.protocol.errors import Failure, Kind
@@ -12,48 +13,52 @@ from mcp_switchyard.server.relay import Relay
 from mcp_switchyard.upstream.runtime import Runtime, too_many_bytes
 
 
-def check_head(request: web.BaseRequest, limit: int) -> None:
-    headers = request.headers
-    media_type = headers.get("Content-Type", "")
+def check_media_type(headers: MultiMapping[str]) -> None:
+    media_type = headers.get(hdrs.CONTENT_TYPE, "")
     if media_type != "application/json":
-        name, *parameters = (part.strip(' "') for part in media_type.lower().replace('"', "").split(";"))
-        is_utf8 = all(
-            each in ("charset=utf-8", "charset=utf8") for each in parameters if each.startswith("charset")
-        )
-        if name != "application/json" or not is_utf8:
+        name, *parameters = (part.strip() for part in media_type.lower().replace('"', "").split(";"))
+        charsets = {each for each in parameters if each.startswith("charset")}
+        if name != "application/json" or not charsets <= {"charset=utf-8", "charset=utf8"}:
             hint = "Send the header Content-Type: application/json."
             raise Failure(Kind.MEDIA_TYPE, "The body must be declared as JSON in UTF-8", hint)
-    if headers.get("Content-Encoding", "identity") != "identity":
+    if headers.get(hdrs.CONTENT_ENCODING, "identity") != "identity":
         raise Failure(
             Kind.MEDIA_TYPE, "A compressed body is not supported", "Send it with no Content-Encoding."
         )
-    if int(headers.get("Content-Length", 0)) > limit:
+
+
+def take(body: StreamReader, runtime: Runtime, limit: int) -> bytes | None:
+    """The body, if all of it has come and it is within the limits."""
+    if body.is_eof() and body.total_bytes:
+        data = b"".join(body._buffer)  # the reader's own methods would run the parser again
+        if len(data) <= limit and runtime.body_bytes + len(data) <= runtime.limits.bodies_in_flight:
+            body._buffer.clear()
+            return data
+    return None
+
+
+async def read(body: StreamReader, relay: Relay, runtime: Runtime, limit: int, *, may_invite: bool) -> bytes:
+    headers, chunks, size = relay.request.headers, [], 0
+    if int(headers.get(hdrs.CONTENT_LENGTH, 0)) > limit:
         raise _too_large(limit)
-
-
-async def read(request: web.BaseRequest, relay: Relay, runtime: Runtime, limit: int) -> bytes:
-    """What is returned counts against the cap on bodies, until the caller takes it off."""
-    chunks, size = [], 0
-    if request.headers.get("Expect", "").lower() == "100-continue" and not isinstance(request, web.Request):
-        await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")  # an Application has sent it itself
+    if may_invite and headers.get(hdrs.EXPECT, "").lower() == "100-continue":
+        relay.write(b"HTTP/1.1 100 Continue\r\n\r\n")
     try:
-        while not request.content.at_eof():
+        while not body.at_eof():
             relay.stalled_since = monotonic()
-            chunks.append(chunk := await request.content.readany())
+            chunks.append(chunk := await body.readany())
             size += len(chunk)
             runtime.body_bytes += len(chunk)
             if size > limit:
                 raise _too_large(limit)
             if runtime.body_bytes > runtime.limits.bodies_in_flight:
                 raise too_many_bytes()
-    except BaseException as error:
-        runtime.body_bytes -= size
-        if isinstance(error, OSError | HttpProcessingError | web.RequestPayloadError):
-            raise Failure(
-                Kind.INVALID_REQUEST, "The body ended early, or its chunks are broken", "Send it again."
-            ) from None
-        raise
+    except (OSError, HttpProcessingError, web.RequestPayloadError):
+        raise Failure(
+            Kind.INVALID_REQUEST, "The body ended early, or its chunks are broken", "Send it again."
+        ) from None
     finally:
+        runtime.body_bytes -= size
         relay.stalled_since = None
     return b"".join(chunks)
 
@@ -65,10 +70,27 @@ def parse(body: bytes, depth: int) -> Message:
             body.decode()
         except UnicodeDecodeError:
             raise Failure(Kind.PARSE_ERROR, "The body is not UTF-8", "Encode it as UTF-8.") from None
-    if json.is_deeper(body, depth):
-        message = f"The body is nested more than limits.json_depth, {depth} deep"
-        raise Failure(Kind.INVALID_REQUEST, message, "Flatten it.")
-    return messages.decode(body)
+    try:
+        message = messages.decode(body)
+    except Failure:
+        _check_depth(json.is_deeper(body, depth), depth)  # which may be why it could not be read
+        raise
+    if len(body) > json.SHORT:
+        _check_depth(messages.is_deeper(message, depth), depth)
+    elif body.count(b"{") + body.count(b"[") > depth:
+        _check_depth(json.is_deeper(body, depth), depth)
+    if message.id is None and message.method:
+        raise Failure(Kind.INVALID_REQUEST, "A request's id cannot be null", "Send a string or an integer.")
+    return message
+
+
+def _check_depth(is_too_deep: bool, depth: int) -> None:
+    if is_too_deep:
+        raise Failure(
+            Kind.INVALID_REQUEST,
+            f"The body is nested more than limits.json_depth, {depth} deep",
+            "Flatten it.",
+        )
 
 
 def _too_large(limit: int) -> Failure:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from functools import lru_cache
 
+from aiohttp import hdrs
 from yarl import URL
 
 from mcp_switchyard.config.addresses import is_loopback, split_address
@@ -34,12 +35,12 @@ class Origins:
 
     def check(self, headers: Mapping[str, str]) -> str:
         """Returns the CORS headers for the reply, as lines."""
-        origin = headers.get("Origin")
+        origin = headers.get(hdrs.ORIGIN)
         is_listed = origin is not None and origin.isascii() and self._is_listed(origin.lower())
         if origin is not None and not is_listed and not is_loopback(host_of(origin)):
             hint = "Add it to `allowed_origins`."
             raise Failure(Kind.FOREIGN_ORIGIN, f"The origin {quote(origin)} is not allowed", hint)
-        if self._checks_host and (host := headers.get("Host")) != self._good_host and host is not None:
+        if self._checks_host and (host := headers.get(hdrs.HOST)) != self._good_host and host is not None:
             self.check_host(host)
             self._good_host = host
         if not is_listed:

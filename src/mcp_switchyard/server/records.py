@@ -4,6 +4,7 @@ from collections import deque
 from datetime import UTC, datetime
 from time import monotonic
 
+from aiohttp import StreamReader
 from msgspec import Struct
 
 from mcp_switchyard.gateway.reports import Refusal
@@ -18,6 +19,7 @@ from mcp_switchyard.telemetry.outcomes import outcome_of
 
 MAX_TEXT = 200
 _REFUSALS = {kind.label for kind in Kind if kind.fault != "upstream"} - {"http_method", "not_found"}
+_ERAS = {meta.MODERN: ("modern", meta.MODERN)} | {version: ("legacy", version) for version in meta.LEGACY}
 
 
 class Exchange(Struct, gc=False):
@@ -25,6 +27,8 @@ class Exchange(Struct, gc=False):
 
     relay: Relay
     context: Context
+    body: StreamReader
+    is_routed: bool  # by an aiohttp application
     request: Message | None = None
     reply: Message | bytes | None = None
     status: int = 200
@@ -32,12 +36,6 @@ class Exchange(Struct, gc=False):
     is_lenient: bool = False  # JSON-RPC errors go with status 200
     outcome: str | None = None  # where the reply does not tell it
     error: str | None = None
-
-    @property
-    def outcome_so_far(self) -> str:
-        if self.outcome is not None:
-            return self.outcome
-        return outcome_of(self.reply) if isinstance(self.reply, Message) else ""
 
 
 class Recorder:
@@ -48,17 +46,23 @@ class Recorder:
         self._log = request_log
 
     def record(self, exchange: Exchange) -> None:
-        context, metrics = exchange.context, self._metrics
-        self.last_ended = monotonic()
-        outcome, seconds = exchange.outcome_so_far, self.last_ended - exchange.relay.began
+        context, metrics, outcome, name = (
+            exchange.context,
+            self._metrics,
+            exchange.outcome,
+            exchange.context.name,
+        )
+        if outcome is None:
+            outcome = outcome_of(exchange.reply) if isinstance(exchange.reply, Message) else ""
+        self.last_ended = ended = monotonic()
+        seconds, now = ended - exchange.relay.began, datetime.now(UTC)
         metrics.server_duration.observe(
-            seconds, context.method_label, context.tool_label, context.upstream, outcome
+            seconds, (context.method_label, context.tool_label, context.upstream, outcome)
         )
         if context.upstream_seconds and not context.is_follow_up:
-            metrics.overhead.observe(max(0, seconds - context.upstream_seconds))
+            metrics.overhead.observe(seconds - context.upstream_seconds, ())
         if context.version:
-            metrics.requests.add("modern" if context.version == meta.MODERN else "legacy", context.version)
-        now = datetime.now(UTC)
+            metrics.requests.values[_ERAS[context.version]] += 1
         if outcome in _REFUSALS:
             time = now.isoformat(timespec="seconds")
             self.refusals.appendleft(
@@ -66,9 +70,7 @@ class Recorder:
             )
         if context.span:
             context.span.end(outcome, context)
-        method = exchange.request.method[:MAX_TEXT] if exchange.request else context.method_label
-        name = context.name
-        if name is not None:
+        if name and name is not context.tool_label:
             name = name.partition("?")[0][:MAX_TEXT]  # the query of a resource's URI may hold a secret
         self._log.write(
             RequestLine(
@@ -76,11 +78,11 @@ class Recorder:
                 "info",
                 "request",
                 context.request_id,
-                method or "response",
+                exchange.request.method[:MAX_TEXT] if exchange.request else context.method_label,
                 context.version,
                 exchange.relay.status,
                 outcome or "ok",
-                round(seconds * 1000, 3),
+                int(seconds * 1e6) / 1000,
                 name,
                 context.caller.name if context.caller else None,
                 context.upstream,

@@ -1,65 +1,53 @@
 """The reply to one HTTP request: JSON, or an event stream once something must be sent before the response."""
 
 import asyncio
+import contextlib
 from collections.abc import Mapping
 from http import HTTPStatus
 from time import monotonic
+from typing import Any
 
 from aiohttp import web
 from aiohttp.helpers import rfc822_formatted_time
+from aiohttp.http import HttpVersion11, RawRequestMessage
+from msgspec import Struct
 
 from mcp_switchyard.protocol import messages, sse
 from mcp_switchyard.protocol.messages import Message
+from mcp_switchyard.upstream.outbox import Outbox
 
-_STATUS_LINES = {status.value: f"HTTP/1.1 {status.value} {status.phrase}\r\n" for status in HTTPStatus}
+_STATUS_LINES = {status.value: f"HTTP/1.1 {status.value} {status.phrase}" for status in HTTPStatus}
 _STREAM = (
     "Content-Type: text/event-stream\r\nCache-Control: no-cache, no-transform\r\nX-Accel-Buffering: no\r\n"
 )
 
 
-class Written(web.StreamResponse):
-    """Tells aiohttp that the reply is on the wire already. Its own writer costs as much as routing does."""
-
-    def __init__(self, status: int, keep_alive: bool) -> None:
-        super().__init__(status=status)
-        self._keep_alive = keep_alive
-
-    async def prepare(self, request: web.BaseRequest) -> None:
-        pass
-
-    async def write_eof(self, data: bytes = b"") -> None:
-        pass
-
-
-_WRITTEN = {
-    (status, keep): Written(status, keep)
-    for status in range(200, 600)
-    for keep in (True, False)
-    if status in _STATUS_LINES
-}
-
-
-class Relay:
-    __slots__ = (
-        *("_is_chunked", "_request", "began", "cancels_on_hang_up", "ended_by", "headers", "is_closing"),
-        *("is_streaming", "may_stream", "quiet_since", "stalled_since", "status", "task"),
-    )
-
-    def __init__(self, request: web.BaseRequest, request_id: str) -> None:
-        self.headers = f"X-Request-Id: {request_id}\r\n"  # of the reply, whatever it turns out to be
-        self.task = asyncio.current_task()
-        self.began = self.quiet_since = monotonic()
-        self.stalled_since: float | None = None  # while the client is awaited
-        self.status = 0
-        self.may_stream = self.is_streaming = self.is_closing = False
-        self.cancels_on_hang_up = True
-        self.ended_by: str | None = None  # why the gateway cancelled the task
-        self._request = request
+class Relay(Struct, eq=False, gc=False):
+    connection: web.RequestHandler
+    request: RawRequestMessage
+    outbox: Outbox
+    task: asyncio.Task[Any] | None
+    request_id: str
+    began: float
+    is_closing: bool  # the connection ends with this reply
+    headers: str = ""  # of the reply, whatever it turns out to be
+    status: int = 0  # once it is sent
+    may_stream: bool = False
+    is_streaming: bool = False
+    last_event_at: float = 0
+    stalled_since: float | None = None  # while the client is awaited
+    cancels_on_hang_up: bool = True
+    ended_by: str | None = None  # why the gateway cancelled the task
 
     @property
     def is_gone(self) -> bool:
-        transport = self._request.transport
+        transport = self.connection.transport
         return transport is None or transport.is_closing()
+
+    @property
+    def unsent(self) -> int:
+        transport = self.connection.transport
+        return transport.get_write_buffer_size() if transport else 0
 
     def add_headers(self, headers: Mapping[str, str]) -> None:
         self.headers += "".join(f"{name}: {value}\r\n" for name, value in headers.items())
@@ -70,35 +58,39 @@ class Relay:
             self.task.cancel()
 
     def abort(self) -> None:
-        if transport := self._request.transport:
+        self.is_closing = True
+        if transport := self.connection.transport:
             transport.abort()
 
-    def _head(self, status: int, framing: str) -> bytes:
-        request, self.status = self._request, status
-        if self.is_closing or not request.keep_alive:
-            self.is_closing = True
-            framing += "Connection: close\r\n"
-        elif request.version < (1, 1):
-            framing += "Connection: keep-alive\r\n"
-        head = f"{_STATUS_LINES[status]}Date: {rfc822_formatted_time()}\r\n{self.headers}{framing}\r\n"
-        return head.encode("utf-8", "replace")
+    def write(self, *parts: bytes) -> None:
+        if transport := self.connection.transport:
+            self.outbox.write(transport, *parts)
 
-    def _write(self, *parts: bytes) -> None:
-        transport = self._request.transport
-        if transport is not None and not transport.is_closing():
-            transport.writelines(parts)
+    def _head(self, status: int, framing: str) -> bytes:
+        self.status = status
+        if self.is_closing:
+            framing += "Connection: close\r\n"
+        elif self.request.version is not HttpVersion11:
+            framing += "Connection: keep-alive\r\n"
+        return (
+            f"{_STATUS_LINES.get(status) or _STATUS_LINES[502]}\r\nDate: {rfc822_formatted_time()}\r\n"
+            f"X-Request-Id: {self.request_id}\r\n{self.headers}{framing}\r\n"
+        ).encode("utf-8", "replace")
 
     def open_stream(self) -> None:
         if not self.is_streaming:
             self.is_streaming = True
-            self._is_chunked = self._request.version >= (1, 1)  # nginx speaks 1.0 unless told otherwise
             self.is_closing |= not self._is_chunked
-            self._write(self._head(200, _STREAM + "Transfer-Encoding: chunked\r\n" * self._is_chunked))
+            self.write(self._head(200, _STREAM + "Transfer-Encoding: chunked\r\n" * self._is_chunked))
+
+    @property
+    def _is_chunked(self) -> bool:
+        return self.request.version >= HttpVersion11  # nginx speaks 1.0 unless told otherwise
 
     def _write_event(self, event: bytes) -> None:
         self.open_stream()
-        self.quiet_since = monotonic()
-        self._write(b"%x\r\n" % len(event), event, b"\r\n") if self._is_chunked else self._write(event)
+        self.last_event_at = monotonic()
+        self.write(b"%x\r\n%b\r\n" % (len(event), event) if self._is_chunked else event)
 
     def heartbeat(self) -> None:
         self._write_event(sse.HEARTBEAT)
@@ -107,36 +99,25 @@ class Relay:
         """Returns when the client can take more. A client that takes no stream gets only the response."""
         if self.may_stream:
             self._write_event(sse.frame(messages.encode_line(message)))
-            if self.is_backed_up:
+            if self.connection.writing_paused:
                 await self.drain()
-
-    @property
-    def is_backed_up(self) -> bool:
-        return self._request.protocol.writing_paused
-
-    @property
-    def unsent(self) -> int:
-        transport = self._request.transport
-        return transport.get_write_buffer_size() if transport else 0
 
     async def drain(self) -> None:
         self.stalled_since = monotonic()
         try:
-            await self._request.writer.drain()
-        except ConnectionError:
-            pass
+            with contextlib.suppress(ConnectionError):
+                await self.connection._drain_helper()
         finally:
             self.stalled_since = None
 
-    def finish(self, status: int, reply: Message | bytes | None) -> web.StreamResponse:
+    def finish(self, status: int, reply: Message | bytes | None) -> None:
         if self.is_streaming:
             if isinstance(reply, Message):
                 self._write_event(sse.frame(messages.encode_line(reply)))
-            self._write(b"0\r\n\r\n" * self._is_chunked)
-        else:
-            status = status if status in _STATUS_LINES else 502
-            body = messages.encode(reply) if isinstance(reply, Message) else reply or b""
-            framing = "Content-Type: application/json\r\n" if body else ""
-            framing += "" if status == 204 else f"Content-Length: {len(body)}\r\n"
-            self._write(self._head(status, framing), b"" if self._request.method == "HEAD" else body)
-        return _WRITTEN[self.status, not self.is_closing]
+            self.write(b"0\r\n\r\n" * self._is_chunked)
+        elif reply is None:
+            self.write(self._head(status, "" if status == 204 else "Content-Length: 0\r\n"))
+        elif transport := self.connection.transport:
+            body = reply if isinstance(reply, bytes) else messages.encode(reply)
+            head = self._head(status, f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n")
+            self.outbox.write(transport, head, b"" if self.request.method == "HEAD" else body)

@@ -34,7 +34,7 @@ class Watchdog:
                     relay.stalled_since = now  # slow, but reading
                 elif now - relay.stalled_since > limits.stalled_client:
                     relay.end("stalled")
-            elif relay.may_stream and now - relay.quiet_since > limits.heartbeat:
+            elif relay.may_stream and now - (relay.last_event_at or relay.began) > limits.heartbeat:
                 relay.heartbeat()
         self._timer = asyncio.get_running_loop().call_later(TICK, self._tick) if self.relays else None
 

@@ -5,6 +5,7 @@ exposition.
 """
 
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from itertools import accumulate
 
@@ -37,20 +38,16 @@ class Family:
 class Counter(Family):
     def __init__(self, name: str, help: str, *labels: str, unbounded: str | None = None) -> None:
         super().__init__(name, help, *labels, unbounded=unbounded)
-        self.values: dict[Labels, int] = {}
+        self.values: defaultdict[Labels, int] = defaultdict(int)  # add to it directly for fixed labels
 
     def add(self, *labels: str, amount: int = 1) -> None:
         """An amount of 0 makes the series exist, so that `increase()` sees its first event."""
-        try:
-            self.values[labels] += amount
-        except KeyError:
-            labels = self._capped(labels, len(self.values))
-            self.values[labels] = self.values.get(labels, 0) + amount
+        self.values[labels if labels in self.values else self._capped(labels, len(self.values))] += amount
 
     def collect(self) -> Metric:
         family = CounterMetricFamily(self.name, self.help, labels=self.labels)
         for labels, value in list(self.values.items()):
-            family.add_metric(labels, value)
+            family.add_metric(list(map(str, labels)), value)
         return family
 
 
@@ -62,7 +59,7 @@ class Histogram(Family):
         self.bounds = bounds
         self.values: dict[Labels, list[float]] = {}  # a count for each bound, one for +Inf, then the sum
 
-    def observe(self, seconds: float, *labels: str) -> None:
+    def observe(self, seconds: float, labels: Labels) -> None:
         counts = self.values.get(labels)
         if counts is None:
             labels = self._capped(labels, len(self.values))

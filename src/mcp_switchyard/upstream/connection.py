@@ -15,6 +15,7 @@ from mcp_switchyard.upstream.timing import Alarm
 MAX_HEAD = 256 * 1024
 READ_AHEAD = 256 * 1024
 LINGER = 1.0  # the wait for the end of a reply whose last message has been read
+_NO_PARSER = HttpResponseParser(None)
 
 
 class Connection(asyncio.Protocol):
@@ -35,7 +36,7 @@ class Connection(asyncio.Protocol):
         self._on_idle = on_idle
         self._on_lost = on_lost
         self._loop = asyncio.get_running_loop()
-        self._parser: HttpResponseParser | None = HttpResponseParser(self)
+        self._parser = HttpResponseParser(self)
         self._alarm = Alarm(self._expire)
         self._timeout = 0.0
         self._waiter: asyncio.Future[None] | None = None
@@ -43,7 +44,7 @@ class Connection(asyncio.Protocol):
         self._unread = self._held = self._head_size = 0
         self._failure: Failure | None = None
         self._inflater: zlib._Decompress | None = None
-        self._is_released = self._may_reuse = self._is_paused = False
+        self._is_released = self._may_reuse = self._is_paused = self._is_awaited_whole = False
 
     async def exchange(self, head: bytes, body: bytes, timeout: float) -> None:
         """Returns when the reply's headers have come. `timeout` covers its body too."""
@@ -51,7 +52,7 @@ class Connection(asyncio.Protocol):
         self.is_complete = self._is_released = False
         self._timeout = timeout
         self._alarm.set(timeout)
-        self.transport.writelines((head, body))
+        self._runtime.outbox.write(self.transport, head, body)
         while not self.status:
             if self._failure:
                 raise self._failure
@@ -115,7 +116,7 @@ class Connection(asyncio.Protocol):
 
     def detach(self) -> None:
         self._alarm.clear()
-        self._parser = None  # it refers back to this object
+        self._parser = _NO_PARSER  # its own refers back to this object
         self._on_lost(self)
 
     # asyncio's callbacks
@@ -124,7 +125,7 @@ class Connection(asyncio.Protocol):
         self.transport = cast(asyncio.Transport, transport)
 
     def data_received(self, data: bytes) -> None:
-        if self._failure or self._parser is None:
+        if self._failure or self._parser is _NO_PARSER:
             return
         try:
             self._parser.feed_data(data)
@@ -134,9 +135,11 @@ class Connection(asyncio.Protocol):
             self._head_size += len(data)
             if self._head_size > MAX_HEAD:
                 self._fail(calls.bad_reply("its headers are too long"))
-        elif not self._is_released:
+        elif self.is_complete:
             self._wake()
-            if self._unread > READ_AHEAD and not (self.is_complete or self._is_paused or self._failure):
+        elif not (self._is_released or self._is_awaited_whole):
+            self._wake()
+            if self._unread > READ_AHEAD and not (self._is_paused or self._failure):
                 self._is_paused = True
                 self.transport.pause_reading()
 
@@ -161,11 +164,16 @@ class Connection(asyncio.Protocol):
             self.headers[name] = self.headers[name] + b", " + value if name in self.headers else value
 
     def on_headers_complete(self) -> None:
-        status = cast(HttpResponseParser, self._parser).get_status_code()
+        status = self._parser.get_status_code()
         if status >= 200:
             self.status = status
+            # Waking the reader for each part of a long document would gain nothing.
+            is_document = status == 200 and self.headers.get(b"content-type") == b"application/json"
+            length = self.headers.get(b"content-length") if is_document else None
+            self._is_awaited_whole = length is not None and int(length) <= self._runtime.limits.reply_body
             is_packed = self.headers.get(b"content-encoding", b"identity") != b"identity"
             self._inflater = zlib.decompressobj(zlib.MAX_WBITS | 32) if is_packed else None
+            self._is_awaited_whole &= not is_packed
 
     def on_body(self, chunk: bytes) -> None:
         if self._is_released or self._failure:
@@ -197,6 +205,6 @@ class Connection(asyncio.Protocol):
     def on_message_complete(self) -> None:
         if self.status and not self._failure:
             self.is_complete = True
-            self._may_reuse = cast(HttpResponseParser, self._parser).should_keep_alive()
+            self._may_reuse = self._parser.should_keep_alive()
             if self._is_released:
                 self._retire()

@@ -7,6 +7,7 @@ from mcp_switchyard.config.settings import Limits
 from mcp_switchyard.protocol.errors import Failure, Kind
 from mcp_switchyard.state.base import State
 from mcp_switchyard.telemetry.metrics import Metrics
+from mcp_switchyard.upstream.outbox import Outbox
 from mcp_switchyard.upstream.timing import Tasks
 
 if TYPE_CHECKING:
@@ -20,6 +21,7 @@ class Runtime:
         self.metrics = metrics
         self.tracing: Tracing | None = None
         self.tasks = Tasks()
+        self.outbox = Outbox()
         self.process_id = secrets.token_hex(6)
         self.body_bytes = 0  # held now, of requests and of replies
 

@@ -111,7 +111,7 @@ class Upstream:
             seconds = monotonic() - began
             context.upstream_seconds += seconds
             runtime.metrics.client_duration.observe(
-                seconds, context.method_label, context.tool_label, self.name, outcome
+                seconds, (context.method_label, context.tool_label, self.name, outcome)
             )
             if span:
                 span.end(outcome, context)
