@@ -5,6 +5,7 @@ import json
 from mcp_switchyard import headers
 from mcp_switchyard.eras import sessions
 from mcp_switchyard.protocol import messages, sse
+from mcp_switchyard.protocol.context import Context
 from mcp_switchyard.protocol.errors import Failure
 from mcp_switchyard.protocol.json import is_deeper
 from mcp_switchyard.routing.handles import Handle, Handles
@@ -30,7 +31,7 @@ def header_value(data):
 def envelope(data):
     """What is sent on means, to another parser, what was checked."""
     try:
-        message = bodies.parse(data, 50)
+        message = bodies.parse(data, 50, Context())
     except Failure:
         return
     sent = json.loads(messages.encode_line(message), parse_int=str, parse_float=str)

@@ -28,6 +28,8 @@ BAD = [
     (b'{"jsonrpc":"2.0","id":1,"method":"completion/complete","params":{"ref":3}}', {}, 200, "ref"),
     (b'{"jsonrpc":"2.0","id":1,"method":"initialize"}', {}, 200, "protocolVersion"),
     (CALL % b"[]", {}, 200, "not an object"),
+    (CALL % (b'{"a":%b}' % (b"[" * 198 + b"]" * 198)), {}, 400, "json_depth"),
+    (CALL % (b'{"b":"%b","a":%b}' % (b"x" * 5000, b"[" * 198 + b"]" * 198)), {}, 400, "json_depth"),
     (CALL % (b"[" * 100_000 + b"]" * 100_000), {}, 400, "json_depth"),
     (CALL % (b'"%b"' % (b"x" * 2**20)), {}, 413, "request_body"),
     (CALL % (b'{"region":"%b"}' % (b"x" * 100 * 1024)), {}, 200, "limits.header"),
@@ -56,6 +58,10 @@ async def test_bad_requests(world):
         "tools/list",
         "subscriptions/listen",
     }
+    for padding in (b"", b"x" * 5000):
+        assert (
+            await client.post(CALL % (b'{"b":"%b","a":%b}' % (padding, b"[" * 197 + b"]" * 197)))
+        ).text == "a:t"
     assert (await client.post(b"\xef\xbb\xbf" + CALL % b"{}")).text == "a:t"
     assert await client.gateway.metric("switchyard_body_bytes") == 0
 

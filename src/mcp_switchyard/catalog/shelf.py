@@ -73,7 +73,7 @@ class Shelf:
 
     def scope(self, context: Context) -> Scope:
         upstream = self.upstream
-        credentials = upstream.credentials.of(context).key
+        credentials = upstream.credentials.of(context).key if upstream.credentials.is_personal else ""
         if self.kind is None:
             return b"", credentials, None
         return context.capabilities.key, credentials, context.owner and upstream.state_owner(context)

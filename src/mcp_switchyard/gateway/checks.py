@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Mapping
+from functools import lru_cache
 from itertools import filterfalse
 
 from multidict import istr
@@ -18,6 +19,7 @@ from mcp_switchyard.telemetry.metrics import Metrics
 
 VERSION, METHOD, NAME = istr("MCP-Protocol-Version"), istr("Mcp-Method"), istr("Mcp-Name")
 _PASSED = re.compile(f"{PARAM_PREFIX}|(traceparent|tracestate|baggage)$", re.IGNORECASE)
+_encode_short = lru_cache(maxsize=4096)(codec.encode)
 _NONE: list[str] = []
 _never_passed: set[str] = set()  # header names seen so far, as a shortcut past the expression
 
@@ -34,12 +36,15 @@ class HeaderChecks:
             mode
         ]
         self._counter = metrics.header_checks
+        self._counts = self._counter.values
 
     def check(self, header: str, expected: str | None, value: object, context: Context) -> None:
         """`expected` is the usual spelling of `value`."""
         sent = context.headers.getall(header, _NONE)
         if sent == [expected]:
-            self._counter.values[header, "valid"] += 1
+            self._counts[header, "valid"] += 1
+        elif not sent and not context.headers_required:
+            self._counts[header, "synthesized"] += expected is not None
         elif sent or expected is not None:
             self.settle([(header, self._verdict(header, sent, value, context))], context)
 
@@ -69,7 +74,10 @@ class HeaderChecks:
     def settle(self, verdicts: Verdicts, context: Context) -> None:
         """Counts the verdicts, up to the first that the mode refuses."""
         for verdict in verdicts:
-            self._counter.add(*verdict)
+            if verdict in self._counts:
+                self._counts[verdict] += 1
+            else:
+                self._counter.add(*verdict)  # which caps the series
             if verdict[1] in self.refused:
                 raise _refusal(*verdict, context)
 
@@ -92,6 +100,10 @@ def _refusal(header: str, verdict: str, context: Context) -> Failure:
     return Failure(Kind.HEADER_MISMATCH, f"The header {header} {cause}", hint)
 
 
+def encode_name(name: str) -> str | None:
+    return _encode_short(name) if len(name) < 200 else codec.encode(name)
+
+
 def mirror(entry: Entry, arguments: Arguments) -> Mirrored:
     mirrored: dict[str, str] = {}
     for header, binding in entry.headers.items():
@@ -104,7 +116,7 @@ def mirror(entry: Entry, arguments: Arguments) -> Mirrored:
 
 def derive(name: str | None, mirrored: Mirrored, limit: int) -> str:
     """The `Mcp-Name` and `Mcp-Param-*` headers for an upstream, as they are sent."""
-    lines = "" if name is None else f"Mcp-Name: {codec.encode(name)}\r\n"
+    lines = "" if name is None else f"Mcp-Name: {encode_name(name)}\r\n"
     for header, value in mirrored.items():
         lines += header + f": {value}\r\n"
     for line in lines.splitlines() if len(lines) > limit else ():

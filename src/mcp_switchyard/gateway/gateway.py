@@ -6,7 +6,6 @@ from functools import partial
 
 from msgspec import UNSET
 
-from mcp_switchyard import headers
 from mcp_switchyard.catalog.catalog import Catalog
 from mcp_switchyard.catalog.lock import Lock
 from mcp_switchyard.config.settings import Settings
@@ -99,7 +98,7 @@ class Gateway:
             name = context.name = (
                 json.text(request.params.get(method.name_param)) if method.name_param else None
             )
-            check(checks.NAME, headers.encode(name), name, context)
+            check(checks.NAME, None if name is None else checks.encode_name(name), name, context)
 
     def serve(self, request: Message, context: Context) -> Awaitable[Message]:
         if request.id is UNSET and request.method in methods.METHODS:

@@ -52,14 +52,14 @@ class Job(Struct, gc=False):
 
 def read(request: Message, method: Method, context: Context, follow_ups: FollowUps) -> Job:
     params, kind, name = request.params, method.listed_in, context.name
-    arguments = params.get("arguments")
+    arguments = context.arguments or Arguments(params.get("arguments"))
     if request.method == methods.COMPLETE:
         kind, name = _reference(params)
-        context.name, arguments = name, json.members(params.get("context")).get("arguments")
+        context.name, arguments = name, Arguments(json.members(params.get("context")).get("arguments"))
     elif method.name_param and name is None:
         message = f"{request.method} needs a string in params.{method.name_param}"
         raise Failure(Kind.INVALID_PARAMS, message, "Send one.")
-    job = Job(request, context, method, kind, name, Arguments(arguments))
+    job = Job(request, context, method, kind, name, arguments)
     if "requestState" in params and method.takes_input:
         if json.parse(params["requestState"]) is None:
             del params["requestState"]

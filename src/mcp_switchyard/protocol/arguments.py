@@ -16,21 +16,22 @@ def case_variant(key: str) -> Failure:
 class Arguments:
     """An object, opened only along the paths that are read."""
 
-    __slots__ = ("_children", "_folded", "_members", "_name", "_raw")
+    __slots__ = ("_children", "_folded", "_members", "_name", "raw")
 
     def __init__(self, raw: Raw | None, name: str = "arguments") -> None:
-        self._raw = None if raw == _NULL else raw
+        self.raw = None if raw == _NULL else raw
         self._name = name
         self._members: json.Members | None = None
         self._children: dict[str, Arguments] = {}
 
     def at(self, path: tuple[str, ...]) -> object:
         """The value at `path`. None if it is absent or null."""
-        if self._raw is None:
+        if self.raw is None:
             return None
-        members = self._members
-        if members is None:
-            members = self._open(self._raw)
+        members = self._members or self.open()
+        if members is None:  # some servers would parse a string here, and find what no rule saw
+            message = f"{quote(self._name)} is not an object with readable keys"
+            raise Failure(Kind.INVALID_PARAMS, message, "Send it as a JSON object.")
         key = path[0]
         raw = members.get(key)
         if self._folded.count(json.fold(key)) > (raw is not None):
@@ -50,10 +51,9 @@ class Arguments:
                 self._members[key] = raw
         return json.raw(self._members)
 
-    def _open(self, raw: Raw) -> json.Members:
-        members = self._members = json.members_or_none(raw)
-        if members is None:  # some servers would parse a string here, and find what no rule saw
-            message = f"{quote(self._name)} is not an object with readable keys"
-            raise Failure(Kind.INVALID_PARAMS, message, "Send it as a JSON object.")
-        self._folded = json.fold("\0".join(members)).split("\0")
-        return members
+    def open(self) -> json.Members | None:
+        """None unless it is an object."""
+        if self._members is None and self.raw is not None:
+            self._members = json.members_or_none(self.raw)
+            self._folded = json.fold("\0".join(self._members or ())).split("\0")
+        return self._members

@@ -9,6 +9,7 @@ from msgspec import Raw, Struct
 from multidict import CIMultiDict, MultiMapping
 
 from mcp_switchyard.protocol import json, meta
+from mcp_switchyard.protocol.arguments import Arguments
 from mcp_switchyard.protocol.messages import Message
 
 Emit = Callable[[Message], Awaitable[None]]
@@ -79,6 +80,7 @@ class Context(Struct):
     session: str | None = None  # a digest of a legacy client's session id
     owner: str | None = None  # whose upstream sessions and waiting calls this request may use
     headers_required: bool = False
+    arguments: Arguments | None = None  # of the request, if they have been opened already
     is_follow_up: bool = False  # a later round that the gateway makes itself, so its headers were checked
 
     # Filled in on the way, for the reply.

@@ -119,18 +119,9 @@ def is_deeper(data: bytes, limit: int) -> bool:
     return max(accumulate(map(_DEPTH_STEP.__getitem__, brackets)), default=0) > limit
 
 
-def are_deeper(values: Iterable[Raw], limit: int, *, may_open: bool = True) -> bool:
-    """For a long body. Its bulk is mostly one string among the arguments, which then needs no scan."""
-    for value in values:
-        first = memoryview(value)[0]
-        inner = members_or_none(value) if may_open and first == ord("{") and len(value) > SHORT else None
-        # Opening an object hides all but the last of a repeated key, so the rest must be too short to matter.
-        if inner is not None and len(value) - sum(map(len, inner.values())) < 2 * limit:
-            if are_deeper(inner.values(), limit - 1, may_open=False):
-                return True
-        elif first in b"{[" and is_deeper(bytes(value), limit):
-            return True
-    return limit < 0
+def are_deeper(values: Iterable[Raw], limit: int) -> bool:
+    """The bulk of a long body is mostly one string, which needs no scan."""
+    return limit < 0 or any(memoryview(each)[0] in b"{[" and is_deeper(bytes(each), limit) for each in values)
 
 
 def _count_up_to(data: bytes, byte: bytes, limit: int) -> int:

@@ -7,6 +7,7 @@ import msgspec
 from msgspec import UNSET, UnsetType
 
 from mcp_switchyard.protocol import json
+from mcp_switchyard.protocol.arguments import Arguments
 from mcp_switchyard.protocol.errors import Failure, Kind, RpcError, quote
 from mcp_switchyard.protocol.json import Members
 
@@ -90,10 +91,14 @@ def decode(data: bytes) -> Message:
     return message
 
 
-def is_deeper(message: Message, limit: int) -> bool:
-    extra = message.extra.values() if isinstance(message, _Extended) else ()
-    members = message.params or message.result or message.error or {}
-    return json.are_deeper(members.values(), limit - 2) or json.are_deeper(extra, limit - 1)
+def is_deeper(message: Message, arguments: Arguments, limit: int) -> bool:
+    """`arguments` are the message's own. They are opened for this, as a call's would be anyway."""
+    members = dict(message.params or message.result or message.error or {})
+    if (opened := arguments.open()) is not None:
+        del members["arguments"]
+    extra = message.extra if isinstance(message, _Extended) else {}
+    levels = enumerate((extra, members, opened or {}), 1)
+    return any(values and json.are_deeper(values.values(), limit - level) for level, values in levels)
 
 
 def _decode_unusual(data: bytes) -> Message:

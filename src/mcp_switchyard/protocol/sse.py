@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 HEARTBEAT = b":\n\n"
+_USUAL_START = b"event: message\ndata: {"
 _BOM = b"\xef\xbb\xbf"
 
 
@@ -51,7 +52,8 @@ class Parser:
         if blocks and self._pending:
             blocks[0] = b"".join([*self._pending, blocks[0]])
             self._pending, self._size = [], 0
-        self._hold(rest)
+        if rest:
+            self._hold(rest)
         return [event for block in blocks if (event := self._parse(block))]
 
     def _hold(self, part: bytes) -> None:
@@ -67,6 +69,8 @@ class Parser:
         if not self._started:
             self._started = True
             block = block.removeprefix(_BOM)
+        if block.startswith(_USUAL_START) and block.find(b"\n", len(_USUAL_START)) < 0:
+            return Event(b"message", block[len(_USUAL_START) - 1 :])
         event_type, data = b"", []
         for line in block.split(b"\n"):
             name, _, value = line.partition(b":")

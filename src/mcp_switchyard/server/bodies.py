@@ -7,6 +7,8 @@ from aiohttp.http import HttpProcessingError
 from multidict import MultiMapping
 
 from mcp_switchyard.protocol import json, messages
+from mcp_switchyard.protocol.arguments import Arguments
+from mcp_switchyard.protocol.context import Context
 from mcp_switchyard.protocol.errors import Failure, Kind
 from mcp_switchyard.protocol.messages import Message
 from mcp_switchyard.server.relay import Relay
@@ -63,7 +65,7 @@ async def read(body: StreamReader, relay: Relay, runtime: Runtime, limit: int, *
     return b"".join(chunks)
 
 
-def parse(body: bytes, depth: int) -> Message:
+def parse(body: bytes, depth: int, context: Context) -> Message:
     if not body.isascii():
         body = body.removeprefix(b"\xef\xbb\xbf")
         try:
@@ -76,7 +78,8 @@ def parse(body: bytes, depth: int) -> Message:
         _check_depth(json.is_deeper(body, depth), depth)  # which may be why it could not be read
         raise
     if len(body) > json.SHORT:
-        _check_depth(messages.is_deeper(message, depth), depth)
+        context.arguments = Arguments(message.params.get("arguments"))
+        _check_depth(messages.is_deeper(message, context.arguments, depth), depth)
     elif body.count(b"{") + body.count(b"[") > depth:
         _check_depth(json.is_deeper(body, depth), depth)
     if message.id is None and message.method:

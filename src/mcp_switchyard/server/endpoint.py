@@ -14,7 +14,7 @@ from multidict import istr
 
 from mcp_switchyard.eras import replies, requests
 from mcp_switchyard.gateway.checks import VERSION
-from mcp_switchyard.protocol import json, meta, methods
+from mcp_switchyard.protocol import json, messages, meta, methods
 from mcp_switchyard.protocol.context import Context
 from mcp_switchyard.protocol.errors import HEADER_MISMATCH, STATUS_OF_CODE, Failure, Kind
 from mcp_switchyard.protocol.json import Members
@@ -121,7 +121,7 @@ class Endpoint:
             front = self.front if self.front.authenticator is front.authenticator else front  # after a reload
         exchange.held = len(body)
         runtime.body_bytes += exchange.held
-        message = exchange.request = bodies.parse(body, runtime.limits.json_depth)
+        message = exchange.request = bodies.parse(body, runtime.limits.json_depth, context)
 
         own_meta = json.members(message.params.get("_meta"))
         if runtime.tracing and message.method:
@@ -163,9 +163,7 @@ class Endpoint:
                 exchange.context.caller = await front.authenticator.authenticate(exchange.context.headers)
         except Failure:
             with contextlib.suppress(Failure):  # the error should carry the request's id
-                exchange.request = bodies.parse(
-                    await self._read(exchange, SMALL_BODY), self.runtime.limits.json_depth
-                )
+                exchange.request = messages.decode(await self._read(exchange, SMALL_BODY))
             raise
 
     def _serve_modern(

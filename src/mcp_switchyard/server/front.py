@@ -1,6 +1,6 @@
 """The parts of the edge that one configuration decides."""
 
-from multidict import MultiMapping
+from multidict import MultiMapping, istr
 
 from mcp_switchyard.config.settings import Auth
 from mcp_switchyard.gateway.gateway import Gateway
@@ -23,9 +23,11 @@ class Front:
             self.authenticator = (
                 old if is_same else Authenticator(settings.auth, settings.public_url, runtime)
             )
-        forwarded = {name.lower() for each in settings.upstreams.values() for name in each.forward_headers}
+        forwarded = {
+            istr(name.lower()) for each in settings.upstreams.values() for name in each.forward_headers
+        }
         self._forwarded = sorted(forwarded - {"authorization"})
-        self._anonymous = [*self._forwarded, "authorization"]
+        self._anonymous = [*self._forwarded, istr("authorization")]
 
     def owner(self, context: Context) -> str | None:
         """A caller or a session stays the same owner when its token is refreshed."""

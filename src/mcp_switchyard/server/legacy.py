@@ -2,7 +2,7 @@
 
 import asyncio
 import secrets
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Literal
 
 import msgspec
@@ -60,18 +60,20 @@ class LegacyClients:
             hint = "Send it as a modern request, with its version in _meta."
             raise Failure(Kind.METHOD_NOT_FOUND, f"Method not found: {request.method}", hint)
         requests.modernize(request, own_meta, session.meta)
-        if session.key:
-            # A hang-up is no cancellation in this era: the client says so in a notification.
-            session.calls[request.id] = relay.end
-        relay.cancels_on_hang_up = False
+        session.calls[request.id] = relay
+        relay.cancels_on_hang_up = False  # in this era a client that means to cancel says so
         try:
             reply = await gateway.serve(request, context)
             if reply.result and reply.result.get("resultType") == methods.INPUT_REQUIRED:
-                serve = lambda *round: self._current().serve(*round)  # noqa: E731
-                reply = await self.questions.converse(serve, request, reply, context, relay.may_stream)
+                reply = await self.questions.converse(
+                    self._serve_round, request, reply, context, relay.may_stream
+                )
         finally:
             session.calls.pop(request.id, None)
         return replies.for_legacy(reply, request, context)
+
+    def _serve_round(self, request: Message, context: Context) -> Awaitable[Message]:
+        return self._current().serve(request, context)
 
     async def _answer(
         self, gateway: Gateway, request: Message, session: ClientSession, context: Context, relay: Relay
@@ -152,10 +154,10 @@ class LegacyClients:
     def _act_on(self, notice: Notice) -> None:
         session = self.sessions.by_key.get(notice.session)
         if notice.kind == "cancelled" and session and notice.request_id in session.calls:
-            session.calls[notice.request_id]("cancelled")
+            session.calls[notice.request_id].end("cancelled")
         elif notice.kind == "deleted":
-            for end in session.calls.values() if session else ():
-                end("cancelled")
+            for relay in session.calls.values() if session else ():
+                relay.end("cancelled")
             if session and session.stream:
                 session.stream.end()
             for upstream in self._current().upstreams.values():

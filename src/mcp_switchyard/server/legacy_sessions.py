@@ -14,6 +14,7 @@ from mcp_switchyard.eras.sessions import Greeting
 from mcp_switchyard.protocol.context import NO_CAPABILITIES, Caller, digest
 from mcp_switchyard.protocol.errors import Failure, Kind
 from mcp_switchyard.protocol.meta import LEGACY
+from mcp_switchyard.server.relay import Relay
 from mcp_switchyard.state.base import State
 
 DEFAULT_LOG_LEVEL = "info"
@@ -43,7 +44,7 @@ class ClientSession:
         self.key = key  # None for a one-off request
         self.greeting = greeting
         self.read_at = -math.inf
-        self.calls: dict[object, Callable[[str], None]] = {}  # how to end each request under way, by its id
+        self.calls: dict[object, Relay] = {}  # the requests under way, by id
         self.stream: Stream | None = None
         self.changing: asyncio.Lock | None = None
         self.adopt(Record())

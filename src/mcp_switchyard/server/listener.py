@@ -55,12 +55,15 @@ class _Connection(web.RequestHandler):
                     return self._refuse(head.exc)
                 if (await serve(self, head, body, task)).is_closing or self._close or self._upgraded:
                     return await self._linger(body)
-                if self._reading_paused:  # by a body that was not read to its end
-                    self.resume_reading()
+                self.resume_reading()  # in case a body that was not read to its end has paused it
         finally:
             self.endpoint.runtime.outbox.flush()
             self.force_close()
         return None
+
+    def resume_reading(self, resume_parser: bool = True) -> None:
+        if self._reading_paused:
+            super().resume_reading(resume_parser)
 
     def _close_later(self, seconds: float) -> None:
         """Unless a request comes meanwhile."""

@@ -42,6 +42,7 @@ class Recorder:
     def __init__(self, metrics: Metrics, request_log: RequestLog) -> None:
         self.refusals: deque[Refusal] = deque(maxlen=50)  # newest first
         self.last_ended = 0.0
+        self._now, self._clock_ends = datetime.now(UTC), 0.0  # read once a millisecond
         self._metrics = metrics
         self._log = request_log
 
@@ -55,7 +56,9 @@ class Recorder:
         if outcome is None:
             outcome = outcome_of(exchange.reply) if isinstance(exchange.reply, Message) else ""
         self.last_ended = ended = monotonic()
-        seconds, now = ended - exchange.relay.began, datetime.now(UTC)
+        seconds = ended - exchange.relay.began
+        if ended > self._clock_ends:
+            self._now, self._clock_ends = datetime.now(UTC), ended + 0.001
         metrics.server_duration.observe(
             seconds, (context.method_label, context.tool_label, context.upstream, outcome)
         )
@@ -64,7 +67,7 @@ class Recorder:
         if context.version:
             metrics.requests.values[_ERAS[context.version]] += 1
         if outcome in _REFUSALS:
-            time = now.isoformat(timespec="seconds")
+            time = self._now.isoformat(timespec="seconds")
             self.refusals.appendleft(
                 Refusal(time, context.request_id, context.method_label, context.tool_label, outcome)
             )
@@ -74,7 +77,7 @@ class Recorder:
             name = name.partition("?")[0][:MAX_TEXT]  # the query of a resource's URI may hold a secret
         self._log.write(
             RequestLine(
-                now,
+                self._now,
                 "info",
                 "request",
                 context.request_id,

@@ -56,20 +56,22 @@ class Histogram(Family):
         self, name: str, help: str, *labels: str, bounds: tuple[float, ...], unbounded: str | None = None
     ) -> None:
         super().__init__(name, help, *labels, unbounded=unbounded)
-        self.bounds = bounds
+        self.bounds = tuple(map(float, bounds))
         self.values: dict[Labels, list[float]] = {}  # a count for each bound, one for +Inf, then the sum
 
     def observe(self, seconds: float, labels: Labels) -> None:
-        counts = self.values.get(labels)
-        if counts is None:
-            labels = self._capped(labels, len(self.values))
-            counts = self.values.setdefault(labels, [0] * (len(self.bounds) + 2))
+        try:
+            counts = self.values[labels]
+        except KeyError:
+            counts = self.values.setdefault(
+                self._capped(labels, len(self.values)), [0] * (len(self.bounds) + 2)
+            )
         counts[bisect_left(self.bounds, seconds)] += 1
         counts[-1] += seconds
 
     def collect(self) -> Metric:
         family = HistogramMetricFamily(self.name, self.help, labels=self.labels)
-        bounds = [*(str(float(bound)) for bound in self.bounds), "+Inf"]
+        bounds = [*(str(bound) for bound in self.bounds), "+Inf"]
         for labels, (*counts, total) in list(self.values.items()):
             family.add_metric(labels, list(zip(bounds, accumulate(counts), strict=True)), total)
         return family

@@ -44,23 +44,25 @@ class Connection(asyncio.Protocol):
         self._unread = self._held = self._head_size = 0
         self._failure: Failure | None = None
         self._inflater: zlib._Decompress | None = None
-        self._is_released = self._may_reuse = self._is_paused = self._is_awaited_whole = False
+        self._is_released = self._may_reuse = self._is_paused = False
 
-    async def exchange(self, head: bytes, body: bytes, timeout: float) -> None:
-        """Returns when the reply's headers have come. `timeout` covers its body too."""
+    def exchange(self, head: bytes, body: bytes, timeout: float) -> asyncio.Future[None]:
+        """Done when the reply's headers have come. `timeout` covers its body too."""
         self.status = self._head_size = 0
         self.is_complete = self._is_released = False
         self._timeout = timeout
         self._alarm.set(timeout)
         self._runtime.outbox.write(self.transport, head, body)
-        while not self.status:
-            if self._failure:
-                raise self._failure
-            self._waiter = self._loop.create_future()
-            await self._waiter
+        self._waiter = self._loop.create_future()
+        return self._waiter
+
+    def take(self) -> bytes:
+        """What has come since the last time."""
+        chunks, self._chunks, self._unread = self._chunks, [], 0
+        return b"".join(chunks)
 
     async def read(self) -> bytes:
-        """What has come since the last read; empty at the end. All of it comes before any failure does."""
+        """Waits for more; empty at the end. All that has come is given before any failure is raised."""
         while not self._chunks:
             if self.is_complete:
                 return b""
@@ -71,8 +73,7 @@ class Connection(asyncio.Protocol):
                 self.transport.resume_reading()
             self._waiter = self._loop.create_future()
             await self._waiter
-        chunks, self._chunks, self._unread = self._chunks, [], 0
-        return b"".join(chunks)
+        return self.take()
 
     def consumed(self) -> None:
         """What was read so far no longer counts against the cap on bodies."""
@@ -111,8 +112,12 @@ class Connection(asyncio.Protocol):
         self._fail(calls.timed_out(self._timeout))
 
     def _wake(self) -> None:
-        if self._waiter is not None and not self._waiter.done():
-            self._waiter.set_result(None)
+        waiter = self._waiter
+        if waiter is not None and not waiter.done():
+            if self._failure and not self.status:
+                waiter.set_exception(self._failure)
+            else:
+                waiter.set_result(None)
 
     def detach(self) -> None:
         self._alarm.clear()
@@ -137,11 +142,18 @@ class Connection(asyncio.Protocol):
                 self._fail(calls.bad_reply("its headers are too long"))
         elif self.is_complete:
             self._wake()
-        elif not (self._is_released or self._is_awaited_whole):
+        elif not (self._is_released or self._is_document()):
             self._wake()
             if self._unread > READ_AHEAD and not (self._is_paused or self._failure):
                 self._is_paused = True
                 self.transport.pause_reading()
+
+    def _is_document(self) -> bool:
+        """Waking the reader for each part of one, or pausing it, would gain nothing."""
+        length = self.headers.get(b"content-length")
+        is_json = self.headers.get(b"content-type", b"").startswith(b"application/json")
+        is_plain = self.status == 200 and is_json and not self._inflater
+        return is_plain and length is not None and int(length) <= self._runtime.limits.reply_body
 
     def connection_lost(self, error: Exception | None) -> None:
         is_framed = b"content-length" in self.headers or b"transfer-encoding" in self.headers
@@ -167,13 +179,8 @@ class Connection(asyncio.Protocol):
         status = self._parser.get_status_code()
         if status >= 200:
             self.status = status
-            # Waking the reader for each part of a long document would gain nothing.
-            is_document = status == 200 and self.headers.get(b"content-type") == b"application/json"
-            length = self.headers.get(b"content-length") if is_document else None
-            self._is_awaited_whole = length is not None and int(length) <= self._runtime.limits.reply_body
             is_packed = self.headers.get(b"content-encoding", b"identity") != b"identity"
             self._inflater = zlib.decompressobj(zlib.MAX_WBITS | 32) if is_packed else None
-            self._is_awaited_whole &= not is_packed
 
     def on_body(self, chunk: bytes) -> None:
         if self._is_released or self._failure:

@@ -148,6 +148,8 @@ class Pool:
         try:
             target = f"{self.url.host_subcomponent}:{port}"
             head = f"CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{login}\r\n"
+            if transport.is_closing():
+                raise OSError("its proxy closed the connection")
             await tunnel.exchange(head.encode(), b"", float("inf"))
             if tunnel.status != 200:
                 raise OSError(f"its proxy answered HTTP {tunnel.status}")

@@ -36,8 +36,8 @@ class Replies:
     async def next(self) -> Message | None:
         """None at the end."""
         while not self._ready:
-            chunk = await self._connection.read()
-            if not self.feed(chunk):
+            connection = self._connection
+            if not self.feed(connection.take() if connection.is_complete else await connection.read()):
                 return None
         message = self._ready.pop()
         return decode(message) if isinstance(message, bytes) else message
@@ -69,14 +69,11 @@ class Replies:
         if self._size > self._limit:
             raise calls.reply_too_large(self._limit)
         if self._connection.is_complete:
-            if (body := b"".join(self._parts)) and not body.isspace():
-                self._parts = []
-                try:
-                    self._ready.append(messages.decode(body))
-                except Failure:
-                    self._parts, self._ready = [body], []
-                    if not chunk or b"}\n" in body:
-                        self._split_lines()
+            try:
+                self._ready.append(messages.decode(b"".join(self._parts)))
+                self._parts.clear()
+            except Failure:
+                self._split_lines()
         elif chunk.endswith(b"}\n") and not self._parts[0].startswith((b"{\n", b"{\r")):
             self._split_lines()
             self._connection.consumed()
