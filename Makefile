@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint format bench soak pin
+.PHONY: install demo test lint format bench soak fuzz pin
 
 install: .venv/runtime.installed
 
@@ -26,6 +26,12 @@ bench: .venv/dev.installed
 
 soak: .venv/dev.installed
 	$(BIN)/python -m benchmarks.soak
+
+SECONDS ?= 30
+fuzz: .venv/dev.installed
+	$(BIN)/pip install --quiet atheris==3.0.0
+	for parser in events header_value envelope session_id handle; do \
+		$(BIN)/python -m tests.protocol.fuzz $$parser -max_total_time=$(SECONDS) || exit 1; done
 
 # Needs uv. Run it after changing a dependency in pyproject.toml.
 PIN := uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --no-header --no-annotate

@@ -19,6 +19,7 @@ from tests.support.clients import Client
 from tests.support.upstreams import Upstream
 
 PATIENCE = 20
+GATEWAY = [sys.executable, "-m", "mcp_switchyard"]
 
 
 async def until(condition, timeout=PATIENCE):
@@ -125,3 +126,18 @@ class World:
         """Any other server. `handler` takes every request. Returns its base URL."""
         runner = web.ServerRunner(web.Server(handler, access_log=None), shutdown_timeout=0.01)
         return (await self.stack.enter_async_context(listening(runner, "test", "127.0.0.1:0", **options)))[1]
+
+    async def run(self, manager):
+        """Enters a context manager that blocks, such as one that runs a process, without holding up the loop."""
+        value = await asyncio.to_thread(manager.__enter__)
+        self.stack.push_async_callback(asyncio.to_thread, manager.__exit__, None, None, None)
+        return value
+
+
+async def command(*arguments, program=GATEWAY, **options):
+    """The exit status, and all that was printed."""
+    pipes = {"stdout": asyncio.subprocess.PIPE, "stderr": asyncio.subprocess.STDOUT}
+    process = await asyncio.create_subprocess_exec(*program, *map(str, arguments), **pipes, **options)
+    output = (await process.communicate())[0].decode()
+    assert "Traceback" not in output, output
+    return process.returncode, output

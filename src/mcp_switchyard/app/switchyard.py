@@ -7,6 +7,8 @@ from datetime import UTC, datetime
 from time import monotonic
 from typing import Any, Self
 
+from msgspec.structs import replace
+
 from mcp_switchyard import __version__
 from mcp_switchyard.app import gauges
 from mcp_switchyard.catalog.catalog import Catalog
@@ -176,6 +178,9 @@ class Switchyard:
             if method not in (methods.LISTEN, "GET"):
                 requests, seconds = requests + sum(counts), seconds + total
                 errors += sum(counts) if outcome not in ("", "cancelled") else 0
+        tools = inspection.tool_reports(gateway)
+        shown = {tool.name for tool in tools}  # any other name may be private to a caller
+        refusals = [replace(each, tool=each.tool * (each.tool in shown)) for each in self._recorder.refusals]
         return Status(
             version=__version__,
             started=self._started.isoformat(timespec="seconds"),
@@ -186,11 +191,11 @@ class Switchyard:
                 int(requests), int(errors), seconds, len(relays), sum(each.is_streaming for each in relays)
             ),
             upstreams=[inspection.upstream_report(gateway, each) for each in gateway.upstreams.values()],
-            tools=inspection.tool_reports(gateway),
+            tools=tools,
             problems=list(inspection.problems(gateway)),
             rules=inspection.rule_reports(gateway, self.metrics),
             changes=list(self._catalog.changelog.history),
-            refusals=list(self._recorder.refusals),
+            refusals=refusals,
         )
 
 

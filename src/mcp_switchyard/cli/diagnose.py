@@ -26,16 +26,19 @@ _ONLY_ADVICE = ("long_name", "unused_rule")
 
 @click.command()
 @config_option()
+@click.option(
+    "--listen", envvar="SWITCHYARD_LISTEN", show_envvar=True, metavar="HOST:PORT", help="As for `serve`."
+)
 @click.option("--probe", is_flag=True, help="Also reach each upstream, and report what it offers.")
 @header_option
-def check(config: Path, probe: bool, headers: tuple[str, ...]) -> None:
+def check(config: Path, listen: str | None, probe: bool, headers: tuple[str, ...]) -> None:
     """Validate a configuration. With --probe, exit 1 if an upstream is down or a name cannot be served."""
     from mcp_switchyard.app import Context, Switchyard
     from mcp_switchyard.app.reloading import listener_context
     from mcp_switchyard.app.run import run
     from mcp_switchyard.config import load
 
-    loaded = load(config)
+    loaded = load(config, {"listen": listen} if listen else {})
     quiet_logs()
     Switchyard(loaded)  # which reads the lock, the handlers and the upstreams' certificates
     if loaded.settings.tls:

@@ -125,7 +125,7 @@ class Gateway:
         offer = pipeline.offers.known(request.method, None, job.name, context)
         decision = offer.course.decide(job.arguments, {})
         if decision.rule and decision.rule.action == "deny":
-            pipeline.targets.note(decision.rule, context)
+            pipeline.targets.count(decision.rule, context)
             raise unknown(offer, request.method)
         await pipeline.limit(job, offer)
         return await handlers.run(handler, request, context)

@@ -80,8 +80,8 @@ class Lists:
         return own_result(request, {kind.member: await self._merge(kind, parts, context)}, ttl, is_public)
 
     async def _merge(self, kind: ListKind, parts: dict[str, Contents], context: Context) -> Raw:
-        admitted = [rule for rule in self._names.router.personal if rule.admits(context)]
-        key = (kind, self._catalog.version, *[contents.serial for contents in parts.values()], *admitted)
+        admitted = self._names.router.admitted(context)
+        key = (kind, self._catalog.version, *[contents.serial for contents in parts.values()], admitted)
         merged = self._merged.get(key)
         if merged is None:
             shown: dict[str, Entry | None] = {}
@@ -106,7 +106,8 @@ class Lists:
             if entry and not self._names.withheld(upstream, entry, kind):
                 entries[upstream] = entry
         try:
-            bound_paths(standing, name, entries)
+            if standing.plan.relies_on:
+                bound_paths(standing, name, entries)
         except Failure:
             return None
         return next(iter(entries.values()), None)

@@ -38,6 +38,7 @@ class Standing(Struct, eq=False):
     claims: dict[str, Claim]
     owners: list[str]
     had: dict[str, frozenset[str]]  # the bindings that each upstream's tool was seen or locked with
+    paths: tuple[Mapping[str, Entry] | None, Paths] = (None, {})  # as last worked out, and from what
 
 
 class Names:
@@ -154,9 +155,15 @@ class Names:
 
 def bound_paths(standing: Standing, name: str | None, entries: Mapping[str, Entry]) -> Paths:
     """Where the bindings are that rules and limits rely on. Raises rather than guess."""
+    if standing.paths[0] != entries:
+        standing.paths = entries, _bound_paths(standing, name, entries) if standing.plan.relies_on else {}
+    return standing.paths[1]
+
+
+def _bound_paths(standing: Standing, name: str | None, entries: Mapping[str, Entry]) -> Paths:
     paths: dict[str, tuple[str, ...]] = {}
     needed = standing.plan.relies_on
-    for upstream, entry in entries.items() if needed else ():
+    for upstream, entry in entries.items():
         own = {binding.name.lower(): binding.path for binding in entry.bindings}
         for binding in needed:
             if binding in own:

@@ -10,7 +10,7 @@ from mcp_switchyard.gateway.follow_ups import FollowUps
 from mcp_switchyard.gateway.jobs import Job
 from mcp_switchyard.gateway.names import Names, bound_paths
 from mcp_switchyard.gateway.offers import Offer, Offers
-from mcp_switchyard.gateway.targets import Target, Targets
+from mcp_switchyard.gateway.targets import Target, Targets, no_route
 from mcp_switchyard.gateway.validation import Validation
 from mcp_switchyard.protocol import methods
 from mcp_switchyard.protocol.errors import HEADER_MISMATCH, Failure, Kind
@@ -88,18 +88,21 @@ class Pipeline:
         if offer.standing.plan.relies_on:
             job.paths = bound_paths(offer.standing, job.name, offer.entries)
         decision = offer.course.decide(job.arguments, job.paths)
-        if decision.rule or job.resumed or not decision.weights or decision.allowed_by:
-            chosen = self._choose(job, offer, decision)
-        else:
+        if decision.rule or decision.allowed_by:
+            self.targets.note(decision, offer, context)
+        if len(decision.weights) == 1 and job.resumed is None:
             [chosen] = decision.weights
+        else:
+            chosen = self._choose(job, offer, decision)
         context.upstream, context.decision = chosen, context.decision or "default"
         entry = offer.entries.get(chosen)
         return Target(self.targets.upstreams[chosen], entry.original, entry) if entry else None
 
     def _choose(self, job: Job, offer: Offer, decision: Decision) -> str:
-        if not decision.weights and decision.rule is None and job.request.method == methods.COMPLETE:
-            return offer.course.targets[0]  # its arguments are still being typed
-        weights = self.targets.weights(offer, decision, job.context)
+        if not (weights := decision.weights):
+            if job.request.method == methods.COMPLETE:
+                return offer.course.targets[0]  # its arguments are still being typed
+            raise no_route(offer)
         if job.resumed is None:
             return self.targets.pick(offer, weights, job.context)
         if not weights.get(job.resumed.handle.upstream):

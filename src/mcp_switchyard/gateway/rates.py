@@ -15,7 +15,12 @@ _GRANTED = b"granted"
 
 
 def matching(limits: Iterable[Limit], arguments: Arguments, paths: Paths, context: Context) -> list[Limit]:
-    return [limit for limit in limits if limit.admits(context) and limit.holds(arguments, paths)]
+    return [
+        limit
+        for limit in limits
+        if (not limit.is_personal or limit.admits(context))
+        and (not limit.reads_arguments or limit.holds(arguments, paths))
+    ]
 
 
 async def charge(

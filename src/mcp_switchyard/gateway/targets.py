@@ -29,14 +29,14 @@ class Targets:
         self._names = names
         self._catalog = catalog
         self.upstreams = upstreams
-        self._count_hit = metrics.rule_hits.add
+        self._hits = metrics.rule_hits.values
 
     def require(self, offer: Offer, method: str, context: Context) -> None:
         """Raises if no call of this name can be served for this client, whatever its arguments."""
         course = offer.course
         if not course.targets:
             if course.is_denied:
-                self.note(course.is_denied, context)
+                self.count(course.is_denied, context)
             elif course.is_clash:
                 raise _clash(offer)
             elif offer.failure:
@@ -50,29 +50,21 @@ class Targets:
             if offer.standing.plan.relies_on:
                 raise unknown(offer, method)
 
-    def weights(self, offer: Offer, decision: Decision, context: Context) -> Mapping[str, int]:
+    def note(self, decision: Decision, offer: Offer, context: Context) -> None:
+        """Counts the rules that had a say, and raises if one denies."""
         if decision.allowed_by:
-            self.note(decision.allowed_by, context)
+            self.count(decision.allowed_by, context)
         if decision.rule:
-            self.note(decision.rule, context)
+            self.count(decision.rule, context)
             if decision.rule.action == "deny":
                 message = f"A rule denies this request for {quote(offer.name)}"
                 raise Failure(Kind.DENIED, message, "Other arguments may be allowed.")
-        if not decision.weights:
-            if offer.course.is_clash:
-                raise _clash(offer)
-            hint = "Change the arguments, or ask the gateway's operator for a rule that takes them."
-            raise Failure(Kind.NO_ROUTE, f"No rule routes {quote(offer.name)} with these arguments", hint)
-        return decision.weights
 
-    def note(self, rule: Rule, context: Context) -> None:
+    def count(self, rule: Rule, context: Context) -> None:
         context.rule, context.decision = rule.id, rule.action
-        if not context.is_follow_up:
-            self._count_hit(rule.id, rule.action)
+        self._hits[rule.id, rule.action] += not context.is_follow_up
 
     def pick(self, offer: Offer, weights: Mapping[str, int], context: Context) -> str:
-        if len(weights) == 1:
-            return next(iter(weights))
         weighted = {name: weight for name, weight in weights.items() if weight}
         able = {name: weight for name, weight in weighted.items() if name in offer.entries} or weighted
         up = {name: weight for name, weight in able.items() if self.upstreams[name].is_up is not False}
@@ -119,6 +111,13 @@ def unknown(offer: Offer, method: str) -> Failure:
     return Failure(
         Kind.UNKNOWN_NAME, f"Unknown {noun}: {quote(offer.name)}", f"See {kind.method}.", data=data
     )
+
+
+def no_route(offer: Offer) -> Failure:
+    if offer.course.is_clash:
+        return _clash(offer)
+    hint = "Change the arguments, or ask the gateway's operator for a rule that takes them."
+    return Failure(Kind.NO_ROUTE, f"No rule routes {quote(offer.name)} with these arguments", hint)
 
 
 def _clash(offer: Offer) -> Failure:

@@ -16,18 +16,19 @@ def case_variant(key: str) -> Failure:
 class Arguments:
     """An object, opened only along the paths that are read."""
 
-    __slots__ = ("_children", "_folded", "_members", "_name", "raw")
+    __slots__ = ("_children", "_folded", "_members", "_name", "_values", "raw")
 
     def __init__(self, raw: Raw | None, name: str = "arguments") -> None:
         self.raw = None if raw == _NULL else raw
         self._name = name
+        self._values: dict[tuple[str, ...], object] = {}
         self._members: json.Members | None = None
         self._children: dict[str, Arguments] = {}
 
     def at(self, path: tuple[str, ...]) -> object:
         """The value at `path`. None if it is absent or null."""
-        if self.raw is None:
-            return None
+        if path in self._values or self.raw is None:
+            return self._values.get(path)
         members = self._members or self.open()
         if members is None:  # some servers would parse a string here, and find what no rule saw
             message = f"{quote(self._name)} is not an object with readable keys"
@@ -37,7 +38,8 @@ class Arguments:
         if self._folded.count(json.fold(key)) > (raw is not None):
             raise case_variant(key)
         if len(path) == 1:
-            return json.parse(raw)
+            value = self._values[path] = json.parse(raw)
+            return value
         if key not in self._children:
             self._children[key] = Arguments(raw, key)
         return self._children[key].at(path[1:])

@@ -27,6 +27,7 @@ class Caller(Struct, frozen=True, eq=False):
     id: str  # the same after a token is refreshed; empty for a made-up caller, whom no upstream is told of
     claims: dict[str, Any] = {}
     token: str | None = None  # the JWT, for token exchange
+    memo: dict[object, Any] = {}  # what has been worked out from the claims
 
     def __repr__(self) -> str:
         return f"Caller({self.name!r})"

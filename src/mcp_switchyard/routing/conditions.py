@@ -22,7 +22,7 @@ def no_header_form(path: Path) -> Failure:
 
 def text_at(arguments: Arguments, path: Path) -> str | None:
     value = arguments.at(path)
-    text = to_text(value)
+    text = value if isinstance(value, str) and value.isascii() else to_text(value)
     if text is None and value is not None:
         raise no_header_form(path)
     return text

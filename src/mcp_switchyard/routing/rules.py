@@ -2,16 +2,21 @@
 
 import math
 import random
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import lru_cache
 from hashlib import blake2b
+from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from mcp_switchyard.config.settings import RateLimit, Route, Settings
 from mcp_switchyard.protocol.arguments import Arguments
-from mcp_switchyard.protocol.context import Context
+from mcp_switchyard.protocol.context import Context, digest
 from mcp_switchyard.protocol.methods import CALL_TOOL
 from mcp_switchyard.routing.conditions import Condition, Index, Paths, text_at
+
+_short_digest = lru_cache(maxsize=4096)(digest)
 
 
 class Rule(Condition):
@@ -28,7 +33,7 @@ class Limit(Condition):
         self.rate = settings.limit
         self._per, _, self._key = (settings.per or "").partition(".")
         # A limit keeps its counts through a reload, even if it moves in the file.
-        self._identity = blake2b(repr((settings.id, settings.per, *_fields(self))).encode()).hexdigest()[:16]
+        self._identity = digest(settings.id, settings.per, astuple(settings.match))[:16]
 
     @property
     def bucket_binding(self) -> str | None:
@@ -46,14 +51,10 @@ class Limit(Condition):
             value = text_at(arguments, paths[self._key.lower()])
         if value is None:
             return self._identity
-        return self._identity + blake2b(value.encode(errors="replace"), digest_size=12).hexdigest()
+        return self._identity + (_short_digest if len(value) < 200 else digest)(value)
 
 
-def _fields(condition: Condition) -> list[object]:
-    return [getattr(condition.match, field) for field in condition.match.__struct_fields__]
-
-
-class Decision(Struct, frozen=True):
+class Decision(Struct, frozen=True, gc=False):
     rule: Rule | None = None  # the `to` or `deny` that decided
     allowed_by: Rule | None = None
     weights: Mapping[str, int] = {}  # empty if the request has nowhere to go
@@ -103,24 +104,29 @@ class Course:
 class Plan:
     """The rules and limits that bear on one name."""
 
-    __slots__ = ("_courses", "_personal", "defaults", "for_all", "limits", "relies_on", "rules")
+    __slots__ = ("_admitted", "_courses", "defaults", "for_all", "limits", "relies_on", "rules")
 
     def __init__(
-        self, rules: list[Rule], limits: list[Limit], owners: Sequence[str], needs: set[str]
+        self,
+        rules: list[Rule],
+        limits: list[Limit],
+        owners: Sequence[str],
+        needs: set[str],
+        admitted: Callable[[Context], frozenset[Rule]],
     ) -> None:
         self.rules = rules
         self.limits = limits
         self.relies_on = needs  # the bindings without which a call is refused
         named = {name for rule in rules for name in rule.weights}
         self.defaults = [name for name in owners if name not in named]
-        self._personal = [rule for rule in rules if rule.is_personal]
-        self._courses: dict[tuple[Rule, ...], Course] = {}
-        self.for_all = None if self._personal else Course(rules, self.defaults)
+        self._admitted = admitted
+        self._courses: dict[frozenset[Rule], Course] = {}
+        self.for_all = None if any(rule.is_personal for rule in rules) else Course(rules, self.defaults)
 
     def course(self, context: Context) -> Course:
         if self.for_all:
             return self.for_all
-        admitted = tuple([rule for rule in self._personal if rule.admits(context)])
+        admitted = self._admitted(context)
         course = self._courses.get(admitted)
         if course is None:
             if len(self._courses) > 64:
@@ -135,7 +141,24 @@ class Router:
         self.rules = Index(Rule(*numbered) for numbered in enumerate(settings.routes))
         self.limits = Index(Limit(*numbered) for numbered in enumerate(settings.rate_limits))
         self.personal = [rule for rule in self.rules.all if rule.is_personal]
+        self._by_headers = [rule for rule in self.personal if rule.match.headers]
+        self._by_caller = [rule for rule in self.personal if not rule.match.headers]
+        self._identity = object()  # callers outlast a reload, and must not keep its router alive
+        self._anonymous: dict[object, Any] = {}
         self.reads_upstreams = any(each.match.upstream for each in (*self.rules.all, *self.limits.all))
+
+    def admitted(self, context: Context) -> frozenset[Rule]:
+        """The rules whose conditions on the caller and the headers hold."""
+        memo = context.caller.memo if context.caller else self._anonymous
+        if self._identity not in memo:
+            memo.clear()
+            memo[self._identity] = frozenset(rule for rule in self._by_caller if rule.admits(context))
+        admitted: frozenset[Rule] = memo[self._identity]
+        return (
+            admitted.union(rule for rule in self._by_headers if rule.admits(context))
+            if self._by_headers
+            else admitted
+        )
 
     def named(self, methods: Collection[str], name: str | None, owners: Collection[str]) -> set[str]:
         """The upstreams that a rule may give this name to."""
@@ -171,7 +194,7 @@ class Router:
         for limit in limits if CALL_TOOL in methods else ():
             if (binding := limit.bucket_binding) and (binding in bindings or name in limit.match.name):
                 needs.add(binding)
-        return Plan(rules, limits, owners, needs)
+        return Plan(rules, limits, owners, needs, self.admitted)
 
 
 def pick(weights: Mapping[str, float], owner: str | None) -> str:

@@ -5,6 +5,7 @@ import hmac
 import time
 from typing import TYPE_CHECKING
 
+from aiohttp import hdrs
 from multidict import MultiMapping
 from yarl import URL
 
@@ -41,7 +42,7 @@ class Authenticator:
             (bytes.fromhex(key[7:]) if key.startswith("sha256:") else _hash(key), Caller(name, f"key:{name}"))
             for name, key in settings.api_keys.items()
         ]
-        self._verified: dict[bytes, tuple[Caller, float]] = {}  # by the hash of the header
+        self._verified: dict[str, tuple[Caller, float]] = {}  # by header
         self._verifier: Verifier | None = None
         if settings.jwt:
             from mcp_switchyard.server import tokens  # its cryptography is slow to import
@@ -49,12 +50,12 @@ class Authenticator:
             self._verifier = tokens.Verifier(settings.jwt, runtime)
 
     def cached(self, headers: MultiMapping[str]) -> Caller | None:
-        sent = headers.getall("Authorization", [""])
-        caller, until = self._verified.get(_hash(sent[0]), (None, 0)) if len(sent) == 1 else (None, 0)
+        sent = headers.getall(hdrs.AUTHORIZATION, [""])
+        caller, until = self._verified.get(sent[0], (None, 0)) if len(sent) == 1 else (None, 0)
         return caller if time.time() < until else None
 
     async def authenticate(self, headers: MultiMapping[str]) -> Caller:
-        sent = headers.getall("Authorization", [""])
+        sent = headers.getall(hdrs.AUTHORIZATION, [""])
         scheme, _, token = sent[0].strip().partition(" ") if len(sent) == 1 else ("", "", "")
         if scheme.lower() != "bearer" or not (token := token.strip()):
             raise self._challenge(None, headers)
@@ -72,7 +73,7 @@ class Authenticator:
         if len(self._verified) >= MAX_CACHED:
             del self._verified[next(iter(self._verified))]
         until = time.time() + RECHECK_AFTER
-        self._verified[_hash(sent[0])] = caller, min(until, float(caller.claims.get("exp", until)))
+        self._verified[sent[0]] = caller, min(until, float(caller.claims.get("exp", until)))
         return caller
 
     def _resource(self, headers: MultiMapping[str]) -> str:

@@ -98,7 +98,10 @@ class Session:
             self._is_verbose = True  # each request has a level of its own, so the gateway filters
             with contextlib.suppress(Failure):
                 await self.ask_upstream("logging/setLevel", {"level": "debug"}, self._runtime.limits.connect)
-        return await self._converse(request, call, ask, log_level)
+        reply = await self._converse(request, call, ask, log_level)
+        if reply.result and method in _CAPABILITY_OF_LIST:  # as a modern server would say
+            reply.result = meta.updated(reply.result, {meta.SERVER_INFO: self.about.get("serverInfo")})
+        return reply
 
     async def _converse(
         self, request: Message, call: Call, ask: Ask | None, log_level: str | None

@@ -1,0 +1,2 @@
+upstreams:
+  main: {url: http://127.0.0.1:8000/mcp}

@@ -1,0 +1,111 @@
+"""Handlers, and the gateway inside an aiohttp application."""
+
+import asyncio
+
+from aiohttp import web
+
+from mcp_switchyard.app import SWITCHYARD, RpcError, make_app
+from mcp_switchyard.protocol.messages import notification
+from tests.support.clients import Client
+from tests.support.world import configuration, forever, until
+
+
+async def version(request, context):
+    if request.params.get("fail"):
+        raise RpcError(1234, "as asked", {"k": 1})
+    if request.params.get("chatty"):
+        await context.emit(notification("acme/working"))
+    return (
+        {"method": request.method, "caller": context.caller and context.caller.name}
+        if request.params.get("say")
+        else None
+    )
+
+
+async def test_a_handler_answers_inside_the_gateway(any_client):
+    a = await any_client.upstream("a")
+    gateway = await any_client.gateway(
+        a, methods={"acme/version": {"handler": f"{__name__}:version"}}, auth={"api_keys": {"ci": "k"}}
+    )
+    client = await any_client.client(gateway, headers={"Authorization": "Bearer k"})
+    typed = {"resultType": "complete"} if client.era == "modern" else {}
+    assert (await client.request("acme/version", {"say": True})).result == {
+        "method": "acme/version",
+        "caller": "ci",
+    } | typed
+    assert (await client.request("acme/version")).result == typed
+    assert (await client.request("acme/version", {"fail": True})).error == {
+        "code": 1234,
+        "message": "as asked",
+        "data": {"k": 1},
+    }
+    assert (await client.request("acme/version", {"chatty": True})).messages[0]["method"] == "acme/working"
+    assert a.got("acme/version") == []
+
+
+async def test_rules_and_limits_apply_to_a_handler(world):
+    settings = {
+        "routes": [{"match": {"name": "secret"}, "deny": True}],
+        "rate_limits": [{"limit": "1/hour"}],
+        "headers": {"mode": "synthesize"},
+    }
+    client = await world.connect(
+        await world.upstream("a"),
+        handlers={"acme/v": version},
+        methods={"acme/v": {"name_param": "of"}},
+        **settings,
+    )
+    assert [(await client.request("acme/v", {"of": name})).status for name in ("secret", "x", "x")] == [
+        404,
+        200,
+        429,
+    ]
+
+
+async def test_a_handler_is_cancelled_when_its_client_leaves(any_client):
+    states = []
+
+    async def wait(request, context):
+        try:
+            states.append("began")
+            await forever()
+        finally:
+            states.append("ended")
+
+    client = await any_client.connect(await any_client.upstream("a"), handlers={"acme/wait": wait})
+    calling = asyncio.create_task(client.request("acme/wait"))
+    await until(lambda: states)
+    calling.cancel()
+    if client.era == "legacy":
+        await client.post({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 1}})
+    await until(lambda: states == ["began", "ended"])
+
+
+async def test_a_handlers_crash_is_logged_and_not_shown(world, caplog):
+    async def crash(request, context):
+        raise KeyError("a secret")
+
+    reply = await (await world.connect(await world.upstream("a"), handlers={"acme/crash": crash})).request(
+        "acme/crash"
+    )
+    assert (reply.status, reply.error["code"], b"secret" in reply.raw, "a secret" in caplog.text) == (
+        500,
+        -32603,
+        False,
+        True,
+    )
+    caplog.clear()
+
+
+async def test_the_gateway_as_a_sub_application_under_pytest_aiohttp(pairing, aiohttp_client):
+    gateway, app = (
+        make_app(configuration(await pairing.upstream("a", "t")), {"acme/version": version}),
+        web.Application(),
+    )
+    app.add_subapp("/gateway", gateway)
+    server = await aiohttp_client(app)
+    client = await Client(server.session, server.make_url("/gateway/mcp"), pairing.client_era).open()
+    assert [(await client.call("t")).text for _ in range(2)] == ["a:t"] * 2
+    assert len((await client.request("acme/version", {"chatty": True})).messages) == 2
+    assert gateway[SWITCHYARD].is_ready
+    await server.close()

@@ -1,0 +1,44 @@
+import pytest
+from aiohttp import web
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.trace.v1.trace_pb2 import Span
+
+TRACE, PARENT = "0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331"
+CONTEXT = {"traceparent": f"00-{TRACE}-{PARENT}-01"}
+
+
+@pytest.mark.parametrize("carrier", ["headers", "meta"])
+async def test_spans_continue_the_clients_trace_and_are_exported_by_otlp(pairing, carrier, monkeypatch):
+    spans = []
+
+    async def collector(request):
+        for resource in ExportTraceServiceRequest.FromString(await request.read()).resource_spans:
+            spans.extend(
+                span for scope in resource.scope_spans for span in scope.spans if span.trace_id.hex() == TRACE
+            )
+        return web.Response()
+
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", await pairing.serve(collector))
+    a = await pairing.upstream("a", "t")
+    client = await pairing.connect(a)
+    await client.call("t", {"password": "hunter2"}, **{carrier: CONTEXT})
+    await client.gateway.stop()
+
+    upstream, server = spans
+    assert [(each.name, each.kind) for each in spans] == [
+        ("tools/call t", Span.SPAN_KIND_CLIENT),
+        ("tools/call t", Span.SPAN_KIND_SERVER),
+    ]
+    assert (server.parent_span_id.hex(), upstream.parent_span_id) == (PARENT, server.span_id)
+    attributes = {each.key: each.value.string_value for each in server.attributes}
+    assert {
+        "mcp.method.name": "tools/call",
+        "gen_ai.tool.name": "t",
+        "jsonrpc.request.id": "1",
+    }.items() <= attributes.items()
+    passed = f"00-{TRACE}-{upstream.span_id.hex()}-01"
+    assert (a.got()[0].headers.getall("traceparent"), a.got()[0].params["_meta"]["traceparent"]) == (
+        [passed],
+        passed,
+    )
+    assert "hunter2" not in str(spans)

@@ -1,0 +1,162 @@
+"""A file means what its author meant, or the error says where and what to do."""
+
+import json
+import re
+
+import jsonschema_rs
+import pytest
+import yaml
+
+from mcp_switchyard.config import ConfigError, load
+from mcp_switchyard.config.schema import json_schema
+from tests.support.processes import ROOT
+
+ONE = "upstreams:\n  a: {url: http://127.0.0.1:1/mcp}\n"
+URL = "upstreams:\n  a:\n    url: http://127.0.0.1:1/mcp\n"
+KEYS = "auth: {api_keys: {ci: key}}\n"
+SHIPPED = sorted((ROOT / "config").glob("*.yaml"))
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, encoding="utf-8"):
+        (tmp_path / "g.yaml").write_bytes(text.encode(encoding))
+        return load(tmp_path / "g.yaml")
+
+    return read
+
+
+@pytest.mark.parametrize("path", SHIPPED, ids=lambda path: path.name)
+def test_each_shipped_file_loads_and_fits_the_schema(path, monkeypatch):
+    for variable in re.findall(r"\$\{(\w+)\}", path.read_text()):
+        monkeypatch.setenv(variable, f"value-of-{variable}")
+    assert load(path).settings.upstreams
+    jsonschema_rs.validate(json_schema(), yaml.safe_load(path.read_text()))
+
+
+def test_the_shipped_schema_is_current_and_catches_a_typo():
+    assert json.loads((ROOT / "config/schema.json").read_text()) == json_schema()
+    assert not jsonschema_rs.is_valid(json_schema(), {"upstreams": {"a": {"ulr": "x"}}})
+
+
+@pytest.mark.parametrize(
+    ("encoding", "end"), [("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("utf-8", "  \n"), ("utf-8", "\r")]
+)
+def test_how_a_file_was_saved_makes_no_difference(read, encoding, end):
+    text = f"---\n# Zürich\n{URL}    prefix: é_\n"
+    assert read(text.replace("\n", end), encoding).settings == read(text).settings
+
+
+def test_values_are_text_as_typed(read):
+    typed = ["007", "no", "1.10", "1e3", "12:30", "2026-01-01", "null", "0x1F"]
+    settings = read(
+        URL
+        + f"    headers: {{X-On: on}}\nroutes:\n- match: {{params: {{Zip: [{', '.join(typed)}]}}}}\n  deny: Yes"
+    ).settings
+    assert (list(settings.routes[0].match.params["Zip"]), settings.routes[0].deny) == (typed, True)
+    assert settings.upstreams["a"].headers == {"X-On": "on"}
+
+
+def test_units_anchors_and_command_lines(read, monkeypatch):
+    monkeypatch.setenv("FOLDER", "my files")
+    text = "x-base: &base {timeout: 1m30s}\nupstreams:\n  a:\n    <<: *base\n    command: npx -y 'a b' ${FOLDER}\n"
+    settings = read(
+        text + "limits: {request_body: 2 MB, header: 8Ki, connect: 250ms, list: 3}\nroutes:\n"
+    ).settings
+    assert (settings.upstreams["a"].timeout, settings.upstreams["a"].command) == (
+        90,
+        ("npx", "-y", "a b", "my files"),
+    )
+    assert (
+        settings.limits.request_body,
+        settings.limits.header,
+        settings.limits.connect,
+        settings.limits.list,
+    ) == (2_000_000, 8192, 0.25, 3)
+
+
+def test_references_expand_after_parsing(read, monkeypatch, tmp_path):
+    monkeypatch.setenv("TRICKY", "a: [b] # ${c}")
+    monkeypatch.setenv("EMPTY", "")
+    (tmp_path / "token").write_bytes(b"\xef\xbb\xbfsecret\r\n")
+    values = {"A": "${TRICKY}", "B": "${EMPTY:-default}", "C": "Bearer ${file:token}", "D": "$${TRICKY} $5"}
+    config = read(URL + f"    headers: {json.dumps(values)}\nstate: ${{UNSET:-}}")
+    assert list(config.settings.upstreams["a"].headers.values()) == [
+        "a: [b] # ${c}",
+        "default",
+        "Bearer secret",
+        "${TRICKY} $5",
+    ]
+    assert (config.settings.state, tmp_path / "token" in config.files) == (None, True)
+
+
+MISTAKES = {
+    "": "1: the file is empty",
+    "listen: 127.0.0.1:1\n": "1: `upstreams` is required",
+    "upstreams:\n": "1: upstreams: there is none",
+    "upstreams:\n\ta: {}\n": "2: not valid YAML .* spaces, not tabs",
+    "upstreams:\n\u00a0\u00a0a: {}\n": "2: .*no-break",
+    "upstreams:\n  a: {url: localhost:8000}\n": "2: upstreams.a.url: expected a URL",
+    "upstreams:\n  a: {url: ${URL}}\n": "2: not valid YAML .* needs quotes",
+    "upstreams:\n  a: {url:http://x}\n": "2: .* space after the colon",
+    "upstreams:\n  - url: http://x\n": "2: upstreams: expected `key: value`",
+    URL + "    timout: 5s\n": "4: upstreams.a.timout: unknown key. Did you mean `timeout`",
+    URL + "    timeout: soon\n": "4: upstreams.a.timeout: expected a duration",
+    URL + "    timeout: 0s\n": "4: .* more than 0",
+    URL + "    era: moden\n": "4: .* Did you mean `modern`",
+    URL + "    url: http://other\n": "4: upstreams.a.url: this key is on line 3 too",
+    URL + "    prefix: ${NOT_SET}\n": "4: upstreams.a.prefix: the variable NOT_SET is not set",
+    URL + "    prefix: ${file:absent}\n": "4: .*absent: cannot be read",
+    URL + "    command: x\n": "2: upstreams.a: it needs exactly one of",
+    URL + '    headers: {X-A: "a\\nb"}\n': "4: .* line break",
+    URL + "    forward_headers: [Mcp-Name]\n": "4: .* sets Mcp-Name itself",
+    URL + "    forward_headers: [X-User]\n    identity_headers: {x-user: sub}\n" + KEYS: "5: .* Keep one",
+    URL + "    forward_headers: [Authorization]\n" + KEYS: "4: .* must not go upstream",
+    URL
+    + "    forward_headers: authorization\n  b: {url: http://b, forward_headers: Authorization}": "5: .*same_resource",
+    URL + "    headers: {X-Key: k}\nlisten: 0.0.0.0:80\n": "5: listen: .* beyond loopback .* `auth: none`",
+    ONE + "listen: 8080\n": "3: listen: expected HOST:PORT",
+    ONE + "auth:\n": "3: auth: it has no value",
+    ONE + "auth: {api_keys: {ci: ''}}\n": "3: auth.api_keys.ci: the key is empty",
+    ONE + "auth: {jwt: {issuer: http://i, audience: a, algorithms: HS256}}": "3: .* not a public-key",
+    ONE
+    + "routes:\n- match: {name: x}\n  to: A\n": "5: routes.0..to: no upstream is named `A`. Did you mean `a`",
+    ONE + "routes:\n- match: {name: x}\n": "4: routes.0.: a rule needs exactly one",
+    ONE + "routes:\n- match:\n  allow: true\n": "4: routes.0..match: it has no value",
+    ONE + "routes:\n- match: {name: []}\n  allow: true\n": "4: routes.0..match.name: it has no value",
+    ONE
+    + "routes:\n- match: {name: *_delete}\n  deny: true\n": "4: not valid YAML .* begins with \\* needs quotes",
+    ONE + "routes:\n- match: {name: \u201cx*\u201d}\n  deny: true\n": "4: .* curly quote",
+    ONE + "routes:\n- match: {headers: {Mcp-Name: x}}\n  deny: true\n": "4: .* never Mcp-",
+    ONE + "routes:\n- match: {caller: {name: x}}\n  deny: true\n": "4: .* no callers without `auth`",
+    ONE + "routes:\n- to: {a: 0}\n": "4: .* above 0",
+    ONE + "rate_limits:\n- limit: 5/fortnight\n": "4: rate_limits.0..limit: expected one rate",
+    ONE + "methods: {tools/call: {name_param: x}}\n": "3: .* the specification defines",
+    ONE + "---\n" + ONE: "4: a second YAML document",
+}
+
+
+@pytest.mark.parametrize(("text", "said"), MISTAKES.items(), ids=MISTAKES.values())
+def test_a_mistake_is_named_with_its_line_and_fix(read, text, said):
+    with pytest.raises(ConfigError, match=f"g.yaml:{said}"):
+        read(text)
+
+
+def test_all_problems_are_reported_at_once_and_no_secret_is(read):
+    with pytest.raises(ConfigError) as raised:
+        read(
+            "lisen: x\nupstreams:\n  a: {url: http://a, timeout: hunter2}\n  b: {url: http://b, prefix: '${NOT_SET}'}\n"
+        )
+    assert re.findall(r"g.yaml:(\d+)", str(raised.value)) == ["1", "3", "4"]
+    assert "hunter2" not in str(raised.value)
+
+
+def test_a_file_in_another_encoding(read):
+    with pytest.raises(ConfigError, match=r"g.yaml:3: this is not UTF-8"):
+        read(ONE + "# Zürich\n", "cp1252")
+
+
+def test_warnings(read):
+    assert read(URL + "    headers: {X-Key: k}\nlisten: 0.0.0.0:80\nauth: none\n").warnings == []
+    warnings = read(ONE + "  b: {url: http://b}\n" + KEYS).warnings
+    assert ["served by neither" in warnings[0], "`secret` is not set" in warnings[1]] == [True, True]

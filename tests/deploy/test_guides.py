@@ -1,0 +1,186 @@
+"""The deployments in `config/` and `docs/guides/`, with real clients and servers."""
+
+import asyncio
+import json
+import shutil
+
+import mcp
+import pytest
+import yaml
+
+from tests.interop.peers import python_server
+from tests.support.issuer import AUDIENCE, Issuer
+from tests.support.processes import ROOT, GatewayProcess, free_port, require, running
+from tests.support.upstreams import tool
+from tests.support.world import GATEWAY, command, until
+
+
+async def serve(world, source, tmp_path, **env):
+    port, admin_port, path = free_port(), free_port(), tmp_path / "gateway.yaml"
+    shutil.copy(source, path)
+    argv = [
+        *GATEWAY,
+        "serve",
+        "-c",
+        path,
+        "--listen",
+        f"127.0.0.1:{port}",
+        "--admin-listen",
+        f"127.0.0.1:{admin_port}",
+    ]
+    process = await world.run(running(argv, port=port, env=env, log=tmp_path / "log"))
+    return GatewayProcess(
+        f"http://127.0.0.1:{port}/mcp", f"http://127.0.0.1:{admin_port}", process, path, tmp_path / "log"
+    )
+
+
+async def edit(gateway, old, new):
+    def reloads():
+        return gateway.log_path.read_text().count("the configuration was reloaded")
+
+    before, text = reloads(), gateway.config_path.read_text()
+    assert old in text
+    gateway.config_path.write_text(text.replace(old, new))
+    await until(lambda: reloads() > before)
+
+
+async def test_a_sidecar_from_observe_to_validate(world, tmp_path):
+    gateway = await serve(
+        world, ROOT / "config/sidecar.yaml", tmp_path, UPSTREAM_URL=await world.run(python_server(2, "s"))
+    )
+    for mode in ("auto", "legacy"):
+        async with mcp.Client(gateway.url, mode=mode) as sdk:
+            assert (await sdk.call_tool("locate", {"region": "eu"})).content[0].text == "s serves eu"
+    client = await world.client(gateway)
+    assert (await client.call("echo", {"message": "x"}, headers={"Mcp-Name": "locate"})).text == "Echo: x"
+    await edit(gateway, "mode: observe", "mode: validate")
+    assert (await client.call("echo", {"message": "x"}, headers={"Mcp-Name": "locate"})).status == 400
+    async with world.http.get(gateway.admin_url + "/metrics") as response:
+        assert (
+            'switchyard_header_checks_total{header="Mcp-Name",outcome="mismatched"} 2.0'
+            in await response.text()
+        )
+
+
+async def test_a_team_endpoint(any_client, tmp_path):
+    tickets = await any_client.upstream("tickets", "search", "delete_ticket")
+    wiki = await any_client.upstream("wiki", "search", "page", "history", era="legacy", page_size=1)
+    secrets = {"ADA_KEY": "a", "CI_KEY": "c", "GATEWAY_SECRET": "s", "TICKETS_TOKEN": "t"}
+    places = {
+        "TICKETS_URL": tickets.url,
+        "WIKI_URL": wiki.url,
+        "MEMORY_COMMAND": require("mcp-server-memory"),
+    }
+    gateway = await serve(any_client, ROOT / "config/team.yaml", tmp_path, **secrets, **places)
+    ada, ci = [await any_client.client(gateway, headers={"Authorization": f"Bearer {key}"}) for key in "ac"]
+
+    async def lists_all():
+        return {"search", "wiki_search", "history", "memory_read_graph", "memory_delete_entities"} <= set(
+            await ada.names()
+        )
+
+    await until(lists_all)
+    assert not any("delete" in name for name in await ci.names())
+    assert ((await ci.call("delete_ticket")).reason, (await ada.call("delete_ticket")).text) == (
+        "unknown_name",
+        "tickets:delete_ticket",
+    )
+    await wiki.stop()
+    assert ((await ci.call("search")).text, (await ci.call("wiki_search")).reason) == (
+        "tickets:search",
+        "upstream_unavailable",
+    )
+    await edit(gateway, "{name: ada}", "{name: [ada, ci]}")
+    assert (await ci.call("delete_ticket")).text == "tickets:delete_ticket"
+
+
+async def test_an_eu_call_never_reaches_the_us(pairing, tmp_path):
+    issuer = await Issuer().start(pairing)
+    eu, us = [await pairing.upstream(name, tool("sql", region="Region"), "unbound") for name in ("eu", "us")]
+    env = {
+        "ISSUER": issuer.url,
+        "PUBLIC_URL": AUDIENCE,
+        "GATEWAY_SECRET": "s",
+        "EU_URL": eu.url,
+        "US_URL": us.url,
+    }
+    client = await pairing.client(
+        await serve(pairing, ROOT / "config/residency.yaml", tmp_path, **env), headers=issuer.bearer()
+    )
+    body, _ = client.build("tools/call", {"name": "sql", "arguments": "ARGUMENTS"})
+    spellings = [
+        '"eu-1"',
+        '"EU-1"',
+        '" eu-1"',
+        '["eu-1"]',
+        '"\\u0065u-1"',
+        '"us-1", "region": "eu-1"',
+        '"us-1", "Region": "eu-1"',
+        "null",
+    ]
+
+    async def try_everything():
+        for spelling in spellings:
+            raw = json.dumps(body).replace('"ARGUMENTS"', f'{{"region": {spelling}}}').encode()
+            for header in ("eu-1", "us-1", None):
+                await client.post(
+                    raw, client.build("tools/call", {"name": "sql"})[1] | {"Mcp-Param-Region": header}
+                )
+        await client.call("unbound", {"region": "eu-1"})
+
+    await try_everything()
+    assert {(each.arguments["region"], each.headers["X-User"]) for each in eu.got()} == {("eu-1", "ada")}
+    await eu.stop()
+    await try_everything()
+    assert (us.got(), (await client.call("sql", {"region": "us-1"})).text) == ([], "us:sql")
+
+
+async def test_a_canary_that_adds_a_binding(world, tmp_path):
+    stable, canary = (
+        await world.upstream("stable", "sql"),
+        await world.upstream("canary", tool("sql", region="Region")),
+    )
+    status, output = await command("schemas", "diff", stable.url, canary.url, "--fail-on", "breaking")
+    assert (status, "x-mcp-header" in output) == (1, True)
+    gateway = await serve(
+        world, ROOT / "config/canary.yaml", tmp_path, STABLE_URL=stable.url, CANARY_URL=canary.url
+    )
+    async with mcp.Client(gateway.url) as sdk:
+        await sdk.list_tools()
+        for _ in range(300):
+            await sdk.call_tool("sql", {"region": "eu"})
+        assert 0 < len(canary.got()) < 50
+        await edit(gateway, "stable: 95, canary: 5", "stable: 0, canary: 100")
+        assert (await sdk.call_tool("sql", {"region": "eu"})).content[0].text == "canary:sql"
+    assert {each.headers["Mcp-Param-Region"] for each in canary.got()} == {"eu"}
+
+
+async def test_a_laptop(world, tmp_path):
+    (tmp_path / "note.txt").write_text("from the laptop")
+    servers = {
+        "files": {"command": require("mcp-server-filesystem"), "args": [str(tmp_path)]},
+        "memory": {"command": require("mcp-server-memory")},
+    }
+    (tmp_path / "desktop.json").write_text(json.dumps({"mcpServers": servers}))
+    imported = yaml.safe_load((await command("import", tmp_path / "desktop.json"))[1])
+    (tmp_path / "imported.yaml").write_text(yaml.safe_dump(imported | {"limits": {"list": "60s"}}))
+    gateway = await serve(world, tmp_path / "imported.yaml", tmp_path)
+
+    async def inspector(*arguments):
+        argv = ["--cli", gateway.url, "--transport", "http", "--method", *arguments]
+        return (
+            await command(
+                *argv,
+                program=[require("mcp-inspector")],
+                env={"HOME": str(tmp_path), "PATH": "/usr/bin:/bin"},
+            )
+        )[1]
+
+    call = ["tools/call", "--tool-name", "files_read_text_file", "--tool-arg", f"path={tmp_path}/note.txt"]
+    listed, read = await asyncio.gather(inspector("tools/list"), inspector(*call))
+    assert ("memory_read_graph" in listed, "from the laptop" in read) == (True, True), (listed, read)
+
+
+@pytest.mark.parametrize("name", ["sidecar", "team", "residency", "canary", "laptop"])
+def test_each_guide_points_to_its_file(name):
+    assert f"config/{name}.yaml" in (ROOT / f"docs/guides/{name}.md").read_text()

@@ -1,0 +1,276 @@
+"""Who may call, and what each caller is shown."""
+
+import asyncio
+import hashlib
+import json
+import time
+
+import httpx2
+import jwt
+import mcp
+import pytest
+from aiohttp import web
+from mcp.client.oauth import BrowserAuth
+from mcp.client.streamable_http import streamable_http_client
+
+from mcp_switchyard.server import tokens
+from tests.support.browser import browser_page
+from tests.support.issuer import AUDIENCE, Issuer
+from tests.support.processes import free_port, running
+from tests.support.upstreams import tool
+from tests.support.world import GATEWAY, configuration, until
+
+
+@pytest.fixture
+async def issuer(world):
+    return await Issuer().start(world)
+
+
+async def test_api_keys_plain_and_hashed(world, caplog):
+    keys = {"plain": "key-one", "hashed": "sha256:" + hashlib.sha256(b"key-two").hexdigest()}
+    a = await world.upstream("a", "t")
+    client = await world.connect(a, a={"identity_headers": {"X-User": "sub"}}, auth={"api_keys": keys})
+    for sent in (
+        None,
+        "Bearer wrong",
+        "Basic key-one",
+        "Bearer",
+        f"Bearer {keys['hashed']}",
+        ["Bearer key-one"] * 2,
+    ):
+        reply = await client.call("t", id=4, headers={"Authorization": sent})
+        assert (reply.status, reply.body["id"], reply.headers["WWW-Authenticate"][:7]) == (401, 4, "Bearer ")
+    for sent in ("Bearer key-one", "bearer key-two"):
+        await client.call("t", headers={"Authorization": sent, "X-User": "forged"})
+    assert [(each.headers["X-User"], each.headers.get("Authorization")) for each in a.got()] == [
+        ("plain", None),
+        ("hashed", None),
+    ]
+
+
+async def test_bad_tokens_are_refused(world, issuer):
+    client = await world.connect(await world.upstream("a", "t"), auth=issuer.settings())
+    claims = jwt.decode(issuer.token(), options={"verify_signature": False})
+    bad = {
+        "expired": issuer.token(exp=time.time() - 1),
+        "early": issuer.token(nbf=time.time() + 300),
+        "eternal": issuer.token(exp=None),
+        "unsigned": jwt.encode(claims, None, "none"),
+        "audience": issuer.token(aud="https://other.example/mcp"),
+        "issuer": issuer.token(iss="https://other.example"),
+        "algorithm": jwt.encode(claims, "s" * 32, "HS256", {"kid": "first"}),
+        "signer": issuer.token(signer="another"),
+        "nobody": issuer.token(sub=None),
+        "garbage": "a.b.c",
+    }
+    for name, token in bad.items():
+        reply = await client.call("t", headers={"Authorization": f"Bearer {token}"})
+        assert (reply.status, 'error="invalid_token"' in reply.headers["WWW-Authenticate"]) == (401, True), (
+            name
+        )
+    assert (await client.call("t", headers=issuer.bearer())).text == "a:t"
+
+
+async def test_the_challenges_lead_to_the_metadata(world, issuer):
+    client = await world.connect(await world.upstream("a", "t"), auth=issuer.settings(scopes=["mcp"]))
+    where = 'resource_metadata="https://mcp.example.com/.well-known/oauth-protected-resource/mcp"'
+    assert (await client.call("t")).headers["WWW-Authenticate"] == f'Bearer {where}, scope="mcp"'
+    reply = await client.call("t", headers=issuer.bearer(scope="other"))
+    assert (reply.status, "insufficient_scope" in reply.headers["WWW-Authenticate"]) == (403, True)
+    assert (await client.call("t", headers=issuer.bearer(scope="other mcp"))).text == "a:t"
+    for path in ("", "/mcp"):
+        async with world.http.get(
+            client.url.replace("/mcp", f"/.well-known/oauth-protected-resource{path}")
+        ) as response:
+            metadata = await response.json()
+        assert (metadata["resource"], metadata["authorization_servers"]) == (AUDIENCE, [issuer.url])
+
+
+async def test_keys_rotate_and_a_flood_of_unknown_ids_causes_few_fetches(world, issuer, monkeypatch):
+    monkeypatch.setattr(tokens, "MISS_PAUSE", 3600)
+    client = await world.connect(await world.upstream("a", "t"), auth=issuer.settings())
+    await client.call("t", headers=issuer.bearer())
+    issuer.key_ids.append("second")
+    assert (await client.call("t", headers=issuer.bearer(kid="second"))).text == "a:t"
+    flood = (client.call("t", headers=issuer.bearer(kid=str(n), signer="first")) for n in range(100))
+    assert ({reply.status for reply in await asyncio.gather(*flood)}, issuer.key_fetches) == ({401}, 2)
+    issuer.is_down = True
+    monkeypatch.setattr(tokens, "KEYS_TTL", 0)
+    assert [(await client.call("t", headers=issuer.bearer())).status for _ in range(3)] == [200] * 3
+
+
+async def test_an_issuer_that_is_down_is_not_the_clients_fault(world, issuer):
+    issuer.is_down = True
+    client = await world.connect(await world.upstream("a", "t"), auth=issuer.settings())
+    assert (await client.call("t", headers=issuer.bearer())).status == 503
+
+
+async def test_a_cached_token_and_its_stream_end_when_it_expires(world, issuer):
+    client = await world.connect(await world.upstream("a", "t"), auth=issuer.settings())
+    await client.call("t", headers=issuer.bearer())
+    client.headers = issuer.bearer(exp=time.time() + 1.5)
+    async with client.listen() as heard:
+        assert "result" in await heard.get()
+    assert (await client.call("t")).status == 401
+
+
+async def test_a_hidden_name_looks_like_one_that_does_not_exist(pairing, issuer):
+    a = await pairing.upstream(
+        "a", "read", tool("wipe", region="Region"), ttl_ms=60_000, cache_scope="public"
+    )
+    b = await pairing.upstream("b", "payroll", instructions="Payroll is here.")
+    routes = [
+        {"match": {"caller": {"groups": "admins"}}, "allow": True},
+        {"match": {"name": "wipe"}, "deny": True},
+        {"match": {"upstream": "b"}, "deny": True},
+    ]
+    gateway = await pairing.gateway(a, b, auth=issuer.settings(), routes=routes)
+    admin = await pairing.client(gateway, headers=issuer.bearer(groups=["staff", "admins"]))
+    user = await pairing.client(gateway, headers=issuer.bearer("bob", groups=["staff"], name="admins"))
+    assert (await admin.names(), await user.names()) == (["read", "wipe", "payroll"], ["read"])
+    assert (await admin.call("wipe")).text == "a:wipe"
+    hidden, absent = [
+        await user.call(name, {"region": "x"}, headers={"Mcp-Param-Region": "y"}) for name in ("wipe", "nope")
+    ]
+    assert (hidden.status, hidden.raw.replace(b"wipe", b"nope")) == (absent.status, absent.raw)
+    assert (await user.request("tools/list")).result.get("cacheScope", "private") == "private"
+    about = [
+        (each.greeting if each.era == "legacy" else await each.request("server/discover")).result
+        for each in (admin, user)
+    ]
+    assert [each.get("instructions") for each in about] == ["Payroll is here.", None]
+
+
+async def test_a_session_is_no_use_to_another_caller_and_outlasts_a_token(world, issuer):
+    a = await world.upstream("a", "t", era="legacy")
+    client = await world.client(
+        await world.gateway(a, auth=issuer.settings()), "legacy", headers=issuer.bearer()
+    )
+    await client.call("t")
+    assert (await client.call("t", headers=issuer.bearer("bob"))).status == 404
+    await client.call("t", headers=issuer.bearer())
+    assert len({each.session for each in a.got()}) == 1
+
+
+async def test_the_log_line_is_an_audit_record(world, capsys):
+    routes = [{"id": "no-wiping", "match": {"name": "wipe"}, "deny": True}, {"to": "a"}]
+    client = await world.connect(
+        await world.upstream("a", "t", "wipe"), auth={"api_keys": {"ci": "k3y"}}, routes=routes
+    )
+    client.headers["Authorization"] = "Bearer k3y"
+    replies = [await client.call(name, {"password": "hunter2"}) for name in ("t", "wipe")]
+    await client.gateway.stop()
+    logged = capsys.readouterr().err
+    keys = ("request_id", "caller", "name", "rule", "upstream", "decision", "outcome")
+    assert [[json.loads(line).get(key) for key in keys] for line in logged.splitlines()] == [
+        [replies[0].headers["X-Request-Id"], "ci", "t", "routes[1]", "a", "to", "ok"],
+        [replies[1].headers["X-Request-Id"], "ci", "wipe", "no-wiping", None, "deny", "unknown_name"],
+    ]
+    assert "hunter2" not in logged and "k3y" not in logged
+
+
+async def log_in_and_call(world, url):
+    visits = []
+
+    async def open_url(page):
+        visits.append(asyncio.ensure_future(world.http.get(page)))
+
+    async with (
+        httpx2.AsyncClient(auth=BrowserAuth("test", open_url=open_url), trust_env=False) as http,
+        mcp.Client(streamable_http_client(url, http_client=http)) as client,
+    ):
+        result = await client.call_tool("t", {})
+    (await visits[0]).release()
+    return result.content[0].text
+
+
+async def test_the_sdk_client_logs_in_to_the_gateway(world, issuer):
+    a = await world.upstream("a", "t")
+    gateway = await world.gateway(a)
+    gateway.switchyard.reload(configuration(a, auth=issuer.settings(audience=gateway.url)))
+    assert await log_in_and_call(world, gateway.url) == "a:t"
+    assert "Authorization" not in a.got()[0].headers
+
+
+async def test_the_sdk_client_logs_in_through_a_sidecar(world, issuer):
+    port = free_port()
+    public, metadata = f"http://127.0.0.1:{port}", "/.well-known/oauth-protected-resource/mcp"
+
+    async def protected(http):
+        if http.path == metadata:
+            return web.json_response({"resource": f"{public}/mcp", "authorization_servers": [issuer.url]})
+        challenge = {"WWW-Authenticate": f'Bearer resource_metadata="{public}{metadata}"'}
+        return (
+            None
+            if http.headers.get("Authorization", "").startswith("Bearer ey")
+            else web.Response(status=401, headers=challenge)
+        )
+
+    a = await world.upstream("a", "t", guard=protected)
+    argv = [
+        *GATEWAY,
+        "serve",
+        "--upstream",
+        a.url,
+        "--listen",
+        f"127.0.0.1:{port}",
+        "--admin-listen",
+        "127.0.0.1:0",
+    ]
+    await world.run(running(argv, port=port))
+    assert await log_in_and_call(world, f"{public}/mcp") == "a:t"
+
+
+async def test_cors_is_for_listed_origins_and_covers_errors(world):
+    client = await world.connect(
+        await world.upstream("a", "t"),
+        allowed_origins=["https://app.example"],
+        auth={"api_keys": {"k": "key"}},
+    )
+
+    async def preflight(origin):
+        headers = {"Origin": origin, "Access-Control-Request-Headers": "mcp-param-region, authorization"}
+        async with world.http.options(client.url, headers=headers) as response:
+            return (
+                response.status,
+                response.headers.get("Access-Control-Allow-Origin"),
+                response.headers.get("Access-Control-Allow-Headers"),
+            )
+
+    assert await preflight("https://app.example") == (
+        204,
+        "https://app.example",
+        "mcp-param-region, authorization",
+    )
+    assert await preflight("http://localhost:3000") == (204, None, None)
+    assert await preflight("https://evil.example") == (403, None, None)
+    reply = await client.call("t", headers={"Origin": "https://app.example"})
+    assert (reply.status, reply.headers["Access-Control-Allow-Origin"]) == (401, "https://app.example")
+    assert {"WWW-Authenticate", "Mcp-Session-Id"} <= set(
+        reply.headers["Access-Control-Expose-Headers"].split(", ")
+    )
+
+
+async def test_a_page_on_another_origin_lists_and_calls(world):
+    async def blank(request):
+        return web.Response(text="<title>app</title>", content_type="text/html")
+
+    listed, unlisted = await world.serve(blank), await world.serve(blank)
+    a = await world.upstream("a", tool("sql", region="Region"))
+    client = await world.connect(a, allowed_origins=[listed], headers={"mode": "synthesize"})
+    script = """async ([url, [body, headers]]) => {
+        delete headers["Mcp-Param-Region"];  // as the TypeScript SDK does in a browser
+        const options = {method: "POST", body: JSON.stringify(body), headers: {...headers, "Content-Type": "application/json"}};
+        return fetch(url, options).then((reply) => reply.json(), (error) => error.name);
+    }"""
+    call = [client.url, client.build("tools/call", {"name": "sql", "arguments": {"region": "eu"}})]
+    async with browser_page() as page:
+        await page.goto(listed)
+        assert (await page.evaluate(script, [client.url, client.build("tools/list")]))["result"]["tools"][0][
+            "name"
+        ] == "sql"
+        assert (await page.evaluate(script, call))["result"]["content"][0]["text"] == "a:sql"
+        await page.goto(unlisted)
+        assert await page.evaluate(script, call) == "TypeError"
+    await until(a.got)
+    assert [each.headers["Mcp-Param-Region"] for each in a.got()] == ["eu"]

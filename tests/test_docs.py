@@ -1,0 +1,40 @@
+"""The docs name only what exists."""
+
+import re
+
+import pytest
+
+from mcp_switchyard.config.schema import json_schema
+from mcp_switchyard.protocol.errors import Kind
+from tests.support.processes import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_and_named_tests_exist(page):
+    tests = "".join(path.read_text() for path in (ROOT / "tests").rglob("test_*.py"))
+    links = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
+    assert [link for link in links if not (page.parent / link).exists()] == []
+    assert [
+        name for name in re.findall(r"`(test_\w+)`", page.read_text()) if f"def {name}(" not in tests
+    ] == []
+
+
+def test_every_setting_is_in_the_reference():
+    def keys(schema):
+        for value in (
+            schema.values() if isinstance(schema, dict) else schema if isinstance(schema, list) else ()
+        ):
+            yield from keys(value)
+        yield from schema.get("properties", ()) if isinstance(schema, dict) else ()
+
+    reference = (ROOT / "docs/configuration.md").read_text()
+    assert [key for key in keys(json_schema()) if not re.search(rf"[`.]{key}[`.]", reference)] == []
+
+
+def test_the_table_of_errors_is_the_codes():
+    rows = re.findall(
+        r"^\| `(\w+)` \| (\d{3}) \| (-\d+) \|", (ROOT / "docs/errors.md").read_text(), re.MULTILINE
+    )
+    assert rows == [(kind.label, str(kind.status), str(kind.code)) for kind in Kind]
