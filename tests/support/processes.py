@@ -1,7 +1,9 @@
 """Real processes for tests: the gateway, Redis, and any other program that listens on loopback."""
 
+import collections
 import contextlib
 import os
+import random
 import shutil
 import signal
 import socket
@@ -20,17 +22,23 @@ TOOLS = ROOT / ".tools"
 START_TIMEOUT = 60
 STOP_TIMEOUT = 5
 
-_handed_out = set()
+_reservations = collections.deque()
 
 
 def free_port():
-    """A loopback port that is free now, and that this process has not been given before."""
+    """A loopback port that nothing else will take, though it may be bound late, or closed and bound again.
+
+    It lies below the range that the kernel picks from. Holding its UDP twin keeps other test processes off it.
+    """
     while True:
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
-        if port not in _handed_out:
-            _handed_out.add(port)
-            return port
+        address = "127.0.0.1", random.SystemRandom().randrange(10_000, 30_000)
+        _reservations.append(reservation := socket.socket(type=socket.SOCK_DGRAM))
+        if len(_reservations) > 200:
+            _reservations.popleft().close()
+        with contextlib.suppress(OSError):
+            reservation.bind(address)
+            socket.create_server(address).close()
+            return address[1]
 
 
 def require(program):

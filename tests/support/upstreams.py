@@ -9,6 +9,8 @@ from dataclasses import dataclass
 
 from aiohttp import web
 
+from tests.support.processes import free_port
+
 MODERN, LEGACY = "2026-07-28", "2025-11-25"
 PREFIX = "io.modelcontextprotocol/"
 LISTS = {
@@ -132,7 +134,7 @@ class Upstream:
         self.listens = {}
         self.open_requests = 0
         self.ids = itertools.count()
-        self.port = 0
+        self.port = free_port()
         self._runner = None
 
     @property
@@ -152,7 +154,6 @@ class Upstream:
             await web.UnixSite(self._runner, socket).start()
         else:
             await web.TCPSite(self._runner, host, self.port, ssl_context=tls, backlog=1024).start()
-            self.port = self._runner.addresses[0][1]
         return self
 
     async def stop(self):
