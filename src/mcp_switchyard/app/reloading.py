@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import ssl
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -78,5 +79,6 @@ class Reloader:
             log.info("the configuration was reloaded")
             for warning in config.warnings:
                 log.warning("check the configuration", cause=warning)
+        gc.collect()  # earlier configurations are cycles, and full collections are rare
         switchyard.metrics.reloads.add("failed" if switchyard.is_stale else "applied")
         return files

@@ -2,28 +2,28 @@
 
 import asyncio
 import contextlib
-import ctypes
 import gc
-import resource
 import signal
 import ssl
 from collections.abc import AsyncIterator, Callable, Coroutine
+from time import monotonic
 from typing import Any, TypeVar
 
 import uvloop
 from aiohttp import web
 
 from mcp_switchyard.admin import make_admin_app
+from mcp_switchyard.app import system
 from mcp_switchyard.app.reloading import Reloader, listener_context
 from mcp_switchyard.app.switchyard import Switchyard
 from mcp_switchyard.config import Config, ConfigError
 from mcp_switchyard.config.addresses import split_address
-from mcp_switchyard.config.settings import MiB
 from mcp_switchyard.server.listener import Listener
 from mcp_switchyard.telemetry import log
 
 T = TypeVar("T")
 BACKLOG = 4096
+HANDSHAKES = 0.05  # the time that those under way get to finish, and to be accepted
 
 
 def run(main: Coroutine[Any, Any, T]) -> T:
@@ -56,8 +56,8 @@ async def serve(load: Callable[[], Config], on_listening: Callable[[str, str], N
     config = load()
     settings, loop, stop = config.settings, asyncio.get_running_loop(), asyncio.Event()
     log.configure(settings.log)
-    _raise_open_files_limit()
-    _keep_freed_memory()
+    system.raise_open_files_limit()
+    system.keep_freed_memory()
     switchyard = Switchyard(config)
     tls = listener_context(settings.tls) if settings.tls else None
     reloader = Reloader(load, config, switchyard, tls)
@@ -90,25 +90,23 @@ async def _drain(switchyard: Switchyard, site: web.TCPSite, stop: asyncio.Event)
     """A second signal ends the wait."""
     log.info("draining", requests=len(switchyard.endpoint.watchdog.relays))
     stop.clear()
-    draining = asyncio.create_task(switchyard.drain())
-    is_listening = True
-    while not (draining.done() or stop.is_set()):
-        if is_listening and not switchyard.awaits_input:  # an answer needs a way in
-            is_listening = False
-            await site.stop()
-        await asyncio.wait([draining], timeout=0.05)
-    draining.cancel()
+    switchyard.begin_drain()
+
+    async def finish() -> None:
+        deadline = monotonic() + switchyard.settings.limits.drain
+        while switchyard.awaits_input and monotonic() < deadline:  # an answer needs a way in
+            await asyncio.sleep(0.05)
+        await _stop_listening(site)
+        await switchyard.drain(deadline)
+
+    waits = [asyncio.create_task(finish()), asyncio.create_task(stop.wait())]
+    await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+    for each in waits:
+        each.cancel()
 
 
-def _keep_freed_memory() -> None:
-    """glibc would return each large body's pages to the kernel, and fault them in again for the next."""
-    with contextlib.suppress(AttributeError):  # another C library
-        mallopt, trim_threshold, mmap_threshold = ctypes.CDLL(None).mallopt, -1, -3
-        mallopt(trim_threshold, 64 * MiB)
-        mallopt(mmap_threshold, 4 * MiB)
-
-
-def _raise_open_files_limit() -> None:
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with contextlib.suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most if 0 < most < 2**20 else 2**20, most))
+async def _stop_listening(site: web.TCPSite) -> None:
+    for listening in getattr(site._server, "sockets", ()):
+        system.ignore_new_connections(listening.fileno())
+    await asyncio.sleep(HANDSHAKES)
+    await site.stop()

@@ -143,10 +143,10 @@ class Switchyard:
     def awaits_input(self) -> bool:
         return bool(self.waiting.parked or self.endpoint.legacy.questions.open)
 
-    async def drain(self) -> None:
+    async def drain(self, deadline: float | None = None) -> None:
         """Returns as soon as nothing is under way. What is left at `limits.drain` gets an error."""
         self.begin_drain()
-        relays, deadline = self.endpoint.watchdog.relays, monotonic() + self.settings.limits.drain
+        relays, deadline = self.endpoint.watchdog.relays, deadline or monotonic() + self.settings.limits.drain
         while monotonic() < deadline:
             is_busy = relays or self.awaits_input or self.waiting.is_serving_peers
             if not is_busy and monotonic() - self._recorder.last_ended > QUIET:

@@ -20,7 +20,7 @@ _NOTHING: Mapping[str, Any] = MappingProxyType({})
 _REFERENCES = {"ref/prompt": (ListKind.PROMPTS, "name"), "ref/resource": (ListKind.TEMPLATES, "uri")}
 
 
-class Job(Struct, gc=False):
+class Job(Struct):
     request: Message
     context: Context
     method: Method

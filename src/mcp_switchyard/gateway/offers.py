@@ -18,7 +18,7 @@ _NAMED = (ListKind.TOOLS, ListKind.PROMPTS)
 _SOURCES_OF_URIS = (ListKind.RESOURCES, ListKind.TEMPLATES, ListKind.TOOLS)
 
 
-class Offer(Struct, gc=False):
+class Offer(Struct):
     kind: ListKind | None
     name: str | None
     standing: Standing

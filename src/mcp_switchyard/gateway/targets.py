@@ -16,7 +16,7 @@ from mcp_switchyard.telemetry.metrics import Metrics
 from mcp_switchyard.upstream.upstream import Upstream
 
 
-class Target(Struct, gc=False):
+class Target(Struct):
     upstream: Upstream
     name: str | None  # as the upstream knows it
     entry: Entry | None = None

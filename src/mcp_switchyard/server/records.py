@@ -22,7 +22,7 @@ _REFUSALS = {kind.label for kind in Kind if kind.fault != "upstream"} - {"http_m
 _ERAS = {meta.MODERN: ("modern", meta.MODERN)} | {version: ("legacy", version) for version in meta.LEGACY}
 
 
-class Exchange(Struct, gc=False):
+class Exchange(Struct):
     """One HTTP request and its reply."""
 
     relay: Relay

@@ -22,7 +22,7 @@ _STREAM = (
 )
 
 
-class Relay(Struct, eq=False, gc=False):
+class Relay(Struct, eq=False):
     connection: web.RequestHandler
     request: RawRequestMessage
     outbox: Outbox
