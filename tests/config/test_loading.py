@@ -94,6 +94,8 @@ MISTAKES = {
     "": "1: the file is empty",
     "listen: 127.0.0.1:1\n": "1: `upstreams` is required",
     "upstreams:\n": "1: upstreams: there is none",
+    f"```yaml\n{ONE}```": "1: not valid YAML .* Markdown fence",
+    "upstreams:\n  a:\n    prefix:\u00a0a_\n    url: http://a": "3: not valid YAML .* no-break",
     "upstreams:\n\ta: {}\n": "2: not valid YAML .* spaces, not tabs",
     "upstreams:\n\u00a0\u00a0a: {}\n": "2: .*no-break",
     "upstreams:\n  a: {url: localhost:8000}\n": "2: upstreams.a.url: expected a URL",

@@ -220,6 +220,28 @@ async def test_the_rules_that_guard_a_name_guard_its_completions_and_subscriptio
     assert not any(b"secret" in each.raw for each in a.received)
 
 
+async def test_another_spelling_of_a_uri_does_not_get_past_a_rule(world):
+    a = await world.upstream("a", resources=[])
+
+    async def readable(routes, uris):
+        client = await world.connect(a, routes=routes)
+        return [
+            uri for uri in uris if "result" in (await client.request("resources/read", {"uri": uri})).body
+        ]
+
+    evasive = [
+        "FILE:///secret/k",
+        "file:///%73ecret/k",
+        "file:////secret/k",
+        "file:///./secret/k",
+        "file:///my%20files/%2e%2e/secret/k",
+    ]
+    plain = ["file:///my%20files/a..b", "file:///my%20files//x/"]
+    assert await readable([{"match": {"name": "file:///secret/*"}, "deny": True}], evasive + plain) == plain
+    allowed = [{"match": {"name": "file:///my%20files/*"}, "allow": True}, {"deny": True}]
+    assert await readable(allowed, evasive + plain) == plain
+
+
 async def test_a_custom_method_with_a_name_is_checked_synthesized_and_routed(pairing):
     async def search(received):
         return text(f"{received.upstream.name}:{received.headers['Mcp-Name']}")

@@ -49,7 +49,9 @@ async def test_api_keys_plain_and_hashed(world, caplog):
 
 
 async def test_bad_tokens_are_refused(world, issuer):
-    client = await world.connect(await world.upstream("a", "t"), auth=issuer.settings())
+    client = await world.connect(
+        await world.upstream("a", "t"), auth=issuer.settings() | {"api_keys": {"ci": "k"}}
+    )
     claims = jwt.decode(issuer.token(), options={"verify_signature": False})
     bad = {
         "expired": issuer.token(exp=time.time() - 1),
@@ -61,6 +63,7 @@ async def test_bad_tokens_are_refused(world, issuer):
         "algorithm": jwt.encode(claims, "s" * 32, "HS256", {"kid": "first"}),
         "signer": issuer.token(signer="another"),
         "nobody": issuer.token(sub=None),
+        "impostor": issuer.token("ci"),
         "garbage": "a.b.c",
     }
     for name, token in bad.items():

@@ -110,6 +110,7 @@ async def test_a_waiting_call_is_resumed_once_and_only_by_its_owner_in_its_proce
     client = await world.connect(a, capabilities=EVERYTHING)
     elsewhere = await world.connect(a, capabilities=EVERYTHING)
     retry = await begin(client)
+    assert await client.gateway.metric("switchyard_body_bytes") > 0
     assert "another gateway process" in (await elsewhere.once("tools/call", retry)).error["message"]
     assert (
         await client.once("tools/call", retry, headers={"Authorization": "Bearer thief"})
@@ -130,7 +131,9 @@ async def test_a_call_that_waits_too_long_is_cancelled(any_client):
     reply = await client.once("tools/call", {"name": "t"})
     assert client.era == "modern" or reply.reason == "exchange_lost"
     await until(lambda: a.got("notifications/cancelled") and not a.open_requests)
-    assert await client.gateway.metric("switchyard_waiting_calls") == 0
+    assert [
+        await client.gateway.metric(f"switchyard_{gauge}") for gauge in ("waiting_calls", "body_bytes")
+    ] == [0, 0]
 
 
 async def test_a_follow_up_stays_with_its_upstream_and_replica_on_any_gateway(world):

@@ -103,11 +103,14 @@ async def test_a_refusal_of_the_gateways_own_credential_is_not_the_clients_to_me
     )
 
 
-@pytest.mark.parametrize("fault", ["down", "echo", "redirect"])
+@pytest.mark.parametrize("fault", ["down", "echo", "echo_in_json", "redirect"])
 async def test_no_secret_is_in_any_log_reply_metric_or_status(pairing, fault, caplog, capsys):
     async def misbehave(http):
         if fault == "redirect":
             return web.Response(status=307, headers={"Location": f"http://127.0.0.1:1{http.path_qs}"})
+        if fault == "echo_in_json":
+            error = {"code": -32000, "message": f"{http.headers['X-Key']} is wrong"}
+            return web.json_response({"jsonrpc": "2.0", "id": None, "error": error}, status=400)
         return web.Response(status=500, text=f"{http.url} {http.headers}")
 
     a = await pairing.upstream("a", guard=misbehave)

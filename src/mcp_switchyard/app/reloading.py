@@ -73,6 +73,9 @@ class Reloader:
         except ConfigError as error:
             switchyard.is_stale, files = True, [*files, *error.files]
             log.error("the configuration was not reloaded", cause=str(error))
+        except Exception as error:  # the next change must still be seen
+            switchyard.is_stale = True
+            log.error("the configuration was not reloaded", error=error)
         else:
             switchyard.is_stale = False
             log.configure(config.settings.log)

@@ -71,7 +71,7 @@ async def read(upstream: Upstream, kind: ListKind | None, context: Context) -> R
         if reply.result is None:
             if reply.error_code == METHOD_NOT_FOUND and not cursors:
                 return reading
-            message = f"The upstream answered {method} with the error {reply.error_text}"
+            message = f"The upstream answered {method} with the error {reply.error_code}"
             raise Failure(Kind.UPSTREAM_REFUSED, message, "See the upstream's own log.")
         reading.note(reply.result)
         if kind is None:

@@ -8,12 +8,8 @@ import msgspec
 from yarl import URL
 
 from mcp_switchyard.config.addresses import is_http_url
-from mcp_switchyard.config.files import ConfigError, decode, parse_json, read_bytes
+from mcp_switchyard.config.files import ConfigError, read_json
 
-# Editors allow comments and trailing commas in these files.
-_STRING = r'"(?:[^"\\\n]|\\.)*+"'
-_COMMENT = re.compile(rf"({_STRING})|//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
-_TRAILING_COMMA = re.compile(rf"({_STRING})|,(?=\s*[}}\]])")
 _REFERENCE = re.compile(r"\$\{([^}]*)\}")
 _SECRET_NAME = re.compile(
     r"token|secret|passw|pwd|key|credential|auth|cookie|dsn|(^|[_-])pa(t|ss)($|[_-])", re.IGNORECASE
@@ -34,7 +30,7 @@ class _Server(msgspec.Struct, rename="camel"):
     url: str | None = None
     server_url: str | None = None
     http_url: str | None = None
-    headers: dict[str, Scalar] | None = None
+    headers: dict[str, Scalar | None] | None = None
     disabled: bool = False
     enabled: bool = True
 
@@ -67,14 +63,16 @@ class Imported:
             has_secret = is_http_url(url) and bool(URL(url).query or URL(url).user)
             upstream = {"url": self._value(url.strip(), f"{name}_URL", f"the URL of {name}", has_secret)}
             headers = {
-                key: self._header(name, key, _text(value)) for key, value in (server.headers or {}).items()
+                key: self._header(name, key, _text(value))
+                for key, value in (server.headers or {}).items()
+                if value is not None
             }
             return upstream | ({"headers": headers} if headers else {})
         if not server.command:
             raise ConfigError(f"{self._path}: the server {name!r} has neither `command` nor `url`.")
         if server.env_file:
             self.notes.append(f"{name} has an envFile: add its variables under `env`")
-        command: Any = self._arguments(name, [server.command, *map(_text, server.args or ())])
+        command: Any = self._arguments(name, [server.command.strip(), *map(_text, server.args or ())])
         if len(command) == 1 and " " in command[0] and not Path(command[0].split()[0]).is_absolute():
             command = command[0]  # a whole command line, which the loader splits
         env = {
@@ -102,7 +100,7 @@ class Imported:
         return arguments
 
     def _header(self, name: str, header: str, value: str) -> str:
-        scheme, _, token = value.partition(" ")
+        scheme, _, token = " ".join(value.split()).partition(" ")
         if scheme.lower() in ("bearer", "basic") and token:
             what = f"the token of {name}, without the word {scheme}"
             return f"{scheme} " + self._value(token, f"{name}_TOKEN", what, True)
@@ -143,10 +141,7 @@ class Imported:
 
 
 def _servers(path: Path) -> dict[str, Any]:
-    text = _COMMENT.sub(
-        lambda found: found[1] or re.sub(r"[^\n]", " ", found[0]), decode(read_bytes(path), path)
-    )
-    document = parse_json(_TRAILING_COMMA.sub(lambda found: found[1] or " ", text), path)
+    document = read_json(path)
     for place in (document, document.get("mcp")) if isinstance(document, dict) else ():
         for key in ("mcpServers", "servers"):
             if isinstance(place, dict) and isinstance(servers := place.get(key), dict):

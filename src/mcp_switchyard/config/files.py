@@ -1,10 +1,16 @@
 """Reading a user's files, and saying what is wrong with them."""
 
 import json
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
+
+# Editors allow comments and trailing commas in these files.
+_STRING = r'"(?:[^"\\\n]|\\.)*+"'
+_COMMENT = re.compile(rf"({_STRING})|//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
+_TRAILING_COMMA = re.compile(rf"({_STRING})|,(?=\s*[}}\]])")
 
 
 class ConfigError(Exception):
@@ -38,10 +44,12 @@ def parse_json(text: str, path: object) -> Any:
                 raise ConfigError(f"{path}: the key {key!r} appears twice, with different values. Keep one.")
         return members
 
+    text = _COMMENT.sub(lambda found: found[1] or re.sub(r"[^\n]", " ", found[0]), text)
+    text = _TRAILING_COMMA.sub(lambda found: found[1] or " ", text)
     try:
         return json.loads(text, object_pairs_hook=unique)
     except json.JSONDecodeError as error:
-        cause = odd_character(text[error.pos : error.pos + 1]) or (
+        cause = odd_character(text[error.pos : error.pos + 3]) or (
             "the file is empty" if not text.strip() else error.msg
         )
         raise ConfigError(
@@ -57,6 +65,8 @@ def read_json(path: Path) -> Any:
 
 def odd_character(text: str) -> str | None:
     """What word processors and web pages put in pasted text, where it looks right and is not."""
+    if text.lstrip().startswith("```"):
+        return "there is a Markdown fence; remove its lines"
     if any(character in text for character in "\u00a0\u202f\u200b\ufeff\u3000"):
         return "there is a no-break or invisible space; type an ordinary one"
     if any(character in text for character in "\u201c\u201d\u2018\u2019"):

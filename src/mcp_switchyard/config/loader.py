@@ -92,16 +92,17 @@ def _syntax_problem(error: yaml.MarkedYAMLError, text: str, source: str | None) 
     marks = [mark for mark in (error.problem_mark, error.context_mark) if mark]
     lines = text.split("\n")
     number, advice = marks[0].line if marks else 0, "Check the indentation, colons and quotes near it."
-    for mark in reversed(marks):
-        line = lines[min(mark.line, len(lines) - 1)]
+    # A key that lacks its colon is noticed only on the next line.
+    for suspect in (max(0, number - 1), *(mark.line for mark in reversed(marks))):
+        line = lines[min(suspect, len(lines) - 1)].partition(" #")[0]
         if re.match(r" *\t", line):
-            number, advice = mark.line, "Indent with spaces, not tabs."
+            number, advice = suspect, "Indent with spaces, not tabs."
         elif odd := odd_character(line):
-            number, advice = mark.line, f"{odd.capitalize()}."
+            number, advice = suspect, f"{odd[0].upper()}{odd[1:]}."
         elif re.search(r"[\[{][^\"']*\$\{", line):
-            number, advice = mark.line, "Inside { } or [ ], a value with ${…} needs quotes."
+            number, advice = suspect, "Inside { } or [ ], a value with ${…} needs quotes."
         elif re.search(r"[:,\[-] *\*", line):
-            number, advice = mark.line, "A pattern that begins with * needs quotes."
+            number, advice = suspect, "A pattern that begins with * needs quotes."
         elif "escape" in (error.problem or "") or "hex" in (error.problem or ""):
             advice = "Put a value with backslashes in single quotes."
     return f"{source}:{number + 1}: not valid YAML ({error.problem}). {advice}"

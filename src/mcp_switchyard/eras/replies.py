@@ -49,7 +49,7 @@ def _modern_error(reply: Message, request: Message, method: methods.Method, cont
             raise inputs.missing_capability(required)
         wanted = json.items(json.members(error.get("data")).get("elicitations"))
         if not wanted or not method.takes_input:
-            message = f"The upstream wants a page opened first: {reply.error_text}"
+            message = "The upstream wants a page opened first"
             raise Failure(Kind.UPSTREAM_REFUSED, message, "Call one of its tools, which can ask for that.")
         asked = [_without_id(json.raw({"method": inputs.ELICIT, "params": params})) for params in wanted]
         keyed = {f"url-{n}": request for n, request in enumerate(asked)}

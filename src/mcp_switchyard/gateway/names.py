@@ -72,6 +72,8 @@ class Names:
         return standing
 
     def _work_out(self, guarded: set[str], kind: ListKind | None, name: str | None) -> Standing:
+        if kind and kind.key != "name" and name and self.router.is_evasive(guarded, name):
+            return Standing(Plan([], [], [], set(), self.router.admitted), {}, [], {})
         claims = self._claims(kind, name) if kind and name else {}
         owners = earliest(claims) or self.only
         named = self.router.named(guarded, name, owners)

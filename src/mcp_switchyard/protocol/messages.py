@@ -33,11 +33,6 @@ class Message(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True, gc
         code = json.parse(self.error.get("code")) if self.error else None
         return code if type(code) is int else None
 
-    @property
-    def error_text(self) -> str:
-        """The error's code and message, fit for a message of the gateway's."""
-        return f"{self.error_code} {quote(json.text((self.error or {}).get('message')))}"
-
 
 class _Extended(Message, gc=False):
     """A message with members that JSON-RPC does not define."""

@@ -2,10 +2,12 @@
 
 import math
 import random
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import lru_cache
 from hashlib import blake2b
 from typing import Any
+from urllib.parse import unquote
 
 from msgspec import Struct
 from msgspec.structs import astuple
@@ -15,6 +17,7 @@ from mcp_switchyard.protocol.arguments import Arguments
 from mcp_switchyard.protocol.context import Context, digest
 from mcp_switchyard.protocol.methods import CALL_TOOL
 from mcp_switchyard.routing.conditions import Condition, Index, Paths, text_at
+from mcp_switchyard.routing.patterns import normal_uri
 
 _short_digest = lru_cache(maxsize=4096)(digest)
 
@@ -164,6 +167,14 @@ class Router:
         """The upstreams that a rule may give this name to."""
         rules = self.rules.covering(methods, name)
         return {target for rule in rules if rule.covers_upstreams(owners) for target in rule.weights}
+
+    def is_evasive(self, methods: Collection[str], uri: str) -> bool:
+        """Whether this spelling of a URI escapes a rule that its normal form meets, or climbs out of one."""
+        normal = normal_uri(uri) if self.rules.all else uri
+        if normal == uri:
+            return False
+        met, due = (set(self.rules.covering(methods, each)) for each in (uri, normal))
+        return not due <= met or (met != due and ".." in re.split(r"[/\\]", unquote(uri)))
 
     def reads_bindings(self, name: str) -> bool:
         """Whether a rule or limit would look at a binding, if this tool had it."""

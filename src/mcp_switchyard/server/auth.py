@@ -66,6 +66,8 @@ class Authenticator:
                 caller = matches[0]
             elif self._verifier:
                 caller = await self._verifier.verify(token)
+                if caller.name in self.settings.api_keys:  # rules on that name are meant for the key
+                    raise Refused("The token's subject is the name of an API key")
             else:
                 raise Refused("The API key is not known")
         except Refused as refused:

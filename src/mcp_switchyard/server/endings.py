@@ -19,6 +19,7 @@ _STATUSES_FOR_LEGACY = {
     Kind.OVERLOADED,
     Kind.HEADER_MISMATCH,
 }
+_QUOTING_THE_NAME = {Kind.UNKNOWN_NAME, Kind.DENIED, Kind.NO_ROUTE}  # a whole URI does not belong in the log
 _CUT_OFF = {
     "stalled": Failure(
         Kind.STALLED, "The client neither sent nor read for too long", "See limits.stalled_client."
@@ -45,7 +46,8 @@ def fail(exchange: Exchange, error: BaseException) -> None:
     if not isinstance(error, Failure):
         log.error("a request failed inside the gateway", error=error, request_id=relay.request_id)
         error = Failure(Kind.INTERNAL, "Internal error", "The gateway's log has it, under this X-Request-Id.")
-    exchange.outcome, exchange.error, exchange.status = error.kind.label, error.message, error.kind.status
+    exchange.outcome, exchange.status = error.kind.label, error.kind.status
+    exchange.error = None if error.kind in _QUOTING_THE_NAME else error.message
     exchange.reply = messages.error_response(request.id if request and request.method else None, error)
     if exchange.is_lenient and request:
         exchange.reply = replies.for_legacy(exchange.reply, request, exchange.context)

@@ -205,7 +205,8 @@ class Endpoint:
         else:
             if session:
                 requests.modernize(message, own_meta, session.meta)
-            await gateway.serve(message, context)
+            if (reply := await gateway.serve(message, context)).error is not None:
+                exchange.reply, exchange.status = messages.replace(reply, id=None), 400
         return None
 
     def _known_session(self, front: Front, message: Message, context: Context) -> ClientSession | None:

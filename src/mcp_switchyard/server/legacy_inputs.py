@@ -76,7 +76,7 @@ class Questions:
                     elif context.open_call and answer.error is not None:
                         context.open_call.refuse(key, answer.error)
                     else:  # a modern upstream has no way to be told
-                        message = f"The client refused {question.method}: {answer.error_text}"
+                        message = f"The client refused {question.method} with the error {answer.error_code}"
                         raise Failure(Kind.EXCHANGE_LOST, message, "Call again to be asked again.")
         except TimeoutError:
             message = f"The client gave no input within {seconds:g} s"

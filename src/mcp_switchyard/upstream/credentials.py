@@ -36,7 +36,7 @@ class CredentialSource:
             lines += f"{name}: {values[0]}\r\n" if values else ""
         if caller:
             lines += "".join(_identity_line(name, claim, caller) for name, claim in self._identity.items())
-        subject = caller.id if caller and self._is_exchanged else None
+        subject = caller.token if caller and self._is_exchanged else None  # each JWT may allow something else
         return Credentials(self.own.lines + lines, digest(lines, subject)) if lines or subject else self.own
 
 

@@ -170,7 +170,7 @@ class Legacy:
     async def _initialize(self, session: Session, declared: dict[str, object], call: Call) -> None:
         reply = await session.ask_upstream("initialize", requests.initialize_params(declared))
         if reply.result is None:
-            raise NotUnderstood(f"initialize: {reply.error_text}")
+            raise NotUnderstood(f"initialize got the error {reply.error_code}")
         version = session.adopt(reply.result)
         if isinstance(session.channel, StreamableChannel):
             session.channel.join(session.channel.session_id, version)

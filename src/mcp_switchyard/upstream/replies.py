@@ -130,7 +130,9 @@ def _passed(connection: Connection) -> dict[str, str]:
 
 
 def not_understood(status: int, reply: Message | None) -> calls.NotUnderstood:
-    return calls.NotUnderstood(f"HTTP {status}" + (f", {reply.error_text}" if reply else ""), reply, status)
+    return calls.NotUnderstood(
+        f"HTTP {status}" + (f", error {reply.error_code}" if reply else ""), reply, status
+    )
 
 
 def no_response(connection: Connection) -> Failure:

@@ -36,7 +36,13 @@ class WaitingCall:
         self._waiter: asyncio.Future[None] | None = None
         context = msgspec.structs.replace(call.context, emit=self._hear)
         self.task = runtime.tasks.spawn(send(msgspec.structs.replace(call, context=context), self._ask))
-        self.task.add_done_callback(lambda _: wake(self._waiter))
+        self._runtime, self._held = runtime, 0
+        self._size = sum(map(len, call.request.params.values()))
+        self.task.add_done_callback(self._ended)
+
+    def _ended(self, task: asyncio.Task[Message]) -> None:
+        self._runtime.body_bytes -= self._held
+        wake(self._waiter)
 
     async def _hear(self, message: Message) -> None:
         if self._emit is None:
@@ -89,6 +95,8 @@ class WaitingCall:
             raise _lost("it was cancelled")
         if self.task.done():
             return self.task.result()
+        self._runtime.body_bytes += self._size - self._held  # the request now outlives its exchange
+        self._held = self._size
         return {
             key: {"method": each.method, "params": each.params} for key, (each, _) in self._questions.items()
         }
