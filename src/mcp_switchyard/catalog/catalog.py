@@ -32,6 +32,7 @@ class Catalog:
         self.bindings_seen: dict[tuple[str, str], frozenset[str]] = {}  # by upstream and public name
         self.changelog = Changelog(metrics)
         self.version = 0  # of all that routing depends on
+        self.listings_version = 0  # of that, and of each listing and whether it is outdated
         self.size = 0
         self._on_change = on_change
         self._rounds = itertools.count(1)
@@ -51,6 +52,7 @@ class Catalog:
                 if new.get(name) is not shelf:
                     self._remove(shelf)
         self.version += 1
+        self.listings_version += 1
 
     def _inherit(self, shelf: Shelf, kind: ListKind) -> None:
         """An upstream whose settings have changed keeps its names until it has listed again."""
@@ -73,6 +75,7 @@ class Catalog:
 
     def changed(self, change: Change) -> None:
         """The cache is outdated before any client hears, so that the client's next list is fresh."""
+        self.listings_version += 1
         for kind in KINDS_CHANGED[change.notification]:
             shelf = self.shelves[kind].get(change.upstream.name)
             if shelf and shelf.upstream is change.upstream:
@@ -118,6 +121,7 @@ class Catalog:
             self.changelog.observe(
                 shelf.upstream.name, old, new, new.server or (about.server if about else None)
             )
+        self.listings_version += 1
         self.evict(shelf, scope)
         self._disinherit(shelf)
         shelf.listings[scope], shelf.newest, shelf.failure = new, new, None

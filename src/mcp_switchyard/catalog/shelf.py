@@ -76,7 +76,11 @@ class Shelf:
         credentials = upstream.credentials.of(context).key if upstream.credentials.is_personal else ""
         if self.kind is None:
             return b"", credentials, None
-        return context.capabilities.key, credentials, context.owner and upstream.state_owner(context)
+        return (
+            context.capabilities.key,
+            credentials,
+            context.owner if context.owner and upstream.keeps_owners_apart else None,
+        )
 
     def peek(self, context: Context) -> Listing | None:
         scope = self.scope(context)
@@ -88,6 +92,13 @@ class Shelf:
         if listing and monotonic() - listing.asked_at > self._keeper.settings.schema_ttl:
             self._fetch_unless_cooling(context)
         return listing
+
+    def same_for_all_until(self, context: Context) -> float:
+        """How long `for_call` will give this to every client with these capabilities. 0 if it may not."""
+        listing, upstream = self.peek(context), self.upstream
+        if listing is None or upstream.credentials.is_personal or upstream.keeps_owners_apart:
+            return 0
+        return listing.asked_at + self._keeper.settings.schema_ttl
 
     async def known(self, context: Context) -> Listing:
         """The last known list, or else the first, however long the upstream takes to start."""

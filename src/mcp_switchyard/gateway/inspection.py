@@ -8,7 +8,7 @@ import msgspec
 from mcp_switchyard.catalog.contents import Contents
 from mcp_switchyard.catalog.entries import MAX_NAME, Entry
 from mcp_switchyard.catalog.shelf import Shelf
-from mcp_switchyard.gateway import jobs, rates
+from mcp_switchyard.gateway import jobs
 from mcp_switchyard.gateway.gateway import Gateway
 from mcp_switchyard.gateway.names import CLASH_FIX, GUARDED_AS
 from mcp_switchyard.gateway.reports import (
@@ -200,7 +200,9 @@ async def explain(gateway: Gateway, tool: str, arguments: object, context: Conte
         explanation.upstream, explanation.original = target.upstream.name, target.name
         explanation.weights = dict(weights) if len(weights) > 1 else None
         explanation.headers = {"Mcp-Method": methods.CALL_TOOL, **derived}
-        limits = rates.matching(offer.standing.plan.limits, job.arguments, job.paths, context)
+        limits = [
+            each for each in offer.standing.plan.limits if each.matches(context, job.arguments, job.paths)
+        ]
         explanation.limits = [f"{limit.id}: {limit.rate}" for limit in limits]
     explanation.rule = context.rule
     return explanation

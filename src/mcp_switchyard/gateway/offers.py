@@ -14,6 +14,7 @@ from mcp_switchyard.protocol.errors import Failure
 from mcp_switchyard.protocol.methods import ListKind
 from mcp_switchyard.routing.rules import Course
 
+MAX_READY = 20_000
 _NAMED = (ListKind.TOOLS, ListKind.PROMPTS)
 _SOURCES_OF_URIS = (ListKind.RESOURCES, ListKind.TEMPLATES, ListKind.TOOLS)
 
@@ -28,6 +29,7 @@ class Offer(Struct):
     withheld: str | None = None  # why another cannot be served
     is_current: bool = True  # each of the course's upstreams has a list that no change has outdated
     failure: Failure | None = None  # of an upstream that might have had the name
+    good_until: float = 0
 
     @property
     def is_found(self) -> bool:
@@ -40,6 +42,8 @@ class Offers:
     def __init__(self, names: Names, catalog: Catalog) -> None:
         self._names = names
         self._catalog = catalog
+        self._ready: dict[object, Offer] = {}
+        self._made_from = -1
 
     def known(self, method: str, kind: ListKind | None, name: str | None, context: Context) -> Offer:
         """From the cache alone."""
@@ -59,6 +63,24 @@ class Offers:
                 else:
                     offer.entries[upstream] = entry
                     offer.listed = offer.listed or entry
+        return offer
+
+    def ready(self, method: str, kind: ListKind | None, name: str | None, context: Context) -> Offer | None:
+        """An offer for which no upstream need be asked. It is kept until a list changes or grows old."""
+        catalog = self._catalog
+        if self._made_from != catalog.listings_version or len(self._ready) > MAX_READY:
+            self._made_from, self._ready = catalog.listings_version, {}
+        audience = self._names.router.admitted(context) if self._names.router.personal else None
+        key = method, name, context.capabilities, audience
+        offer = self._ready.get(key)
+        if offer is None or offer.good_until < monotonic():
+            offer = self.known(method, kind, name, context)
+            if not (offer.entries and offer.is_current and offer.course.is_heard):
+                return None
+            shelves = catalog.shelves[kind]
+            offer.good_until = min(shelves[each].same_for_all_until(context) for each in offer.course.targets)
+            if offer.good_until:
+                self._ready[key] = offer
         return offer
 
     async def find(self, method: str, kind: ListKind | None, name: str | None, context: Context) -> Offer:

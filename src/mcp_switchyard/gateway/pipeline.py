@@ -1,12 +1,12 @@
 """The path of a request that goes to an upstream."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from time import monotonic
 
 from mcp_switchyard.catalog.catalog import Catalog
 from mcp_switchyard.config.settings import Settings
 from mcp_switchyard.gateway import checks, rates
-from mcp_switchyard.gateway.follow_ups import FollowUps
+from mcp_switchyard.gateway.follow_ups import FollowUps, Resumed
 from mcp_switchyard.gateway.jobs import Job
 from mcp_switchyard.gateway.names import Names, bound_paths
 from mcp_switchyard.gateway.offers import Offer, Offers
@@ -50,14 +50,13 @@ class Pipeline:
             offer = await self.fetch_definition(job)
             self.check_parameter_headers(job, offer, is_final=True)
         target = self.route(job, offer) or await self.targets.unlisted(offer, job.request.method, job.context)
-        if offer.standing.plan.limits:
+        if offer.standing.plan.limits and not (job.resumed and await self._is_paid(job, job.resumed)):
             await self.limit(job, offer)
         return await self.send(job, offer, target, self.derive_headers(job, target), may_resend=True)
 
     def find_definition(self, job: Job) -> Offer | None:
         """None unless the cache is enough to go on."""
-        offer = self.offers.known(job.request.method, job.kind, job.name, job.context)
-        return offer if offer.entries and offer.is_current and offer.course.is_heard else None
+        return self.offers.ready(job.request.method, job.kind, job.name, job.context)
 
     async def fetch_definition(self, job: Job) -> Offer:
         method, context = job.request.method, job.context
@@ -110,11 +109,12 @@ class Pipeline:
             raise Failure(Kind.EXCHANGE_LOST, message, "Begin again without requestState.")
         return job.resumed.handle.upstream
 
-    async def limit(self, job: Job, offer: Offer) -> None:
-        is_paid = job.resumed is not None and await rates.spend_round(self._runtime, job.resumed.handle.nonce)
-        if not (is_paid or job.context.is_follow_up):
-            limits = offer.standing.plan.limits
-            await rates.charge(self._runtime, limits, job.name, job.arguments, job.paths, job.context)
+    def limit(self, job: Job, offer: Offer) -> Awaitable[None]:
+        limits = offer.standing.plan.limits
+        return rates.charge(self._runtime, limits, job.name, job.arguments, job.paths, job.context)
+
+    async def _is_paid(self, job: Job, resumed: Resumed) -> bool:
+        return await rates.spend_round(self._runtime, resumed.handle.nonce) or job.context.is_follow_up
 
     def derive_headers(self, job: Job, target: Target) -> str:
         """From the target's own definition, which may not be the one that the client is shown."""

@@ -14,15 +14,6 @@ from mcp_switchyard.upstream.runtime import Runtime
 _GRANTED = b"granted"
 
 
-def matching(limits: Iterable[Limit], arguments: Arguments, paths: Paths, context: Context) -> list[Limit]:
-    return [
-        limit
-        for limit in limits
-        if (not limit.is_personal or limit.admits(context))
-        and (not limit.reads_arguments or limit.holds(arguments, paths))
-    ]
-
-
 async def charge(
     runtime: Runtime,
     limits: Iterable[Limit],
@@ -31,7 +22,9 @@ async def charge(
     paths: Paths,
     context: Context,
 ) -> None:
-    for limit in matching(limits, arguments, paths, context):
+    for limit in limits:
+        if not limit.matches(context, arguments, paths):
+            continue
         if wait := await runtime.state.hit(limit.rate, limit.bucket(context, name, arguments, paths)):
             runtime.metrics.rate_limited.add(limit.id)
             context.rule, context.decision = limit.id, "limit"

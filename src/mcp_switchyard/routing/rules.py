@@ -42,11 +42,15 @@ class Limit(Condition):
     def bucket_binding(self) -> str | None:
         return self._key.lower() if self._per == "params" else None
 
+    def matches(self, context: Context, arguments: Arguments, paths: Paths) -> bool:
+        is_admitted = not self.is_personal or self.admits(context)
+        return is_admitted and (not self.reads_arguments or self.holds(arguments, paths))
+
     def bucket(self, context: Context, name: str | None, arguments: Arguments, paths: Paths) -> str:
         value = None
         if self._per == "caller":
-            value = context.caller.id if context.caller else None
-        elif self._per == "name":
+            return self._identity + context.caller.id if context.caller else self._identity
+        if self._per == "name":
             value = name
         elif self._per == "arguments":
             value = text_at(arguments, tuple(self._key.split(".")))

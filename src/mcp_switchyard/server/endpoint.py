@@ -137,9 +137,10 @@ class Endpoint:
                 await self._serve_modern(front, message, own_meta, exchange), message, context
             )
         else:
-            session = self._known_session(front, message, context) or await self._session(
-                front, message, context
-            )
+            session = self.legacy.sessions.cached(headers.get(SESSION_ID, ""), context.caller)
+            if session is None or message.method == "initialize":
+                session = await self._session(message, context)
+            _enter(front, context, session)
             front.gateway.check_standard_headers(message, context)
             exchange.is_lenient = True
             reply = await self.legacy.serve(
@@ -186,7 +187,7 @@ class Endpoint:
     ) -> None:
         """A notification, or a legacy client's answer."""
         gateway, context = front.gateway, exchange.context
-        session = None if is_modern else await self._session(front, message, context)
+        session = None if is_modern else _enter(front, context, await self._session(message, context))
         if session is None:
             context.version, context.owner = meta.MODERN, front.owner(context)
         if not message.method:
@@ -209,21 +210,13 @@ class Endpoint:
                 exchange.reply, exchange.status = messages.replace(reply, id=None), 400
         return None
 
-    def _known_session(self, front: Front, message: Message, context: Context) -> ClientSession | None:
-        session = self.legacy.sessions.cached(context.headers.get(SESSION_ID, ""), context.caller)
-        return _enter(front, context, session) if session and message.method != "initialize" else None
-
-    async def _session(self, front: Front, message: Message | None, context: Context) -> ClientSession:
+    async def _session(self, message: Message | None, context: Context) -> ClientSession:
         context.version = meta.LEGACY[0]
         session_id = context.headers.get(SESSION_ID)
         if session_id and not (message and message.method == "initialize"):
-            return _enter(front, context, await self.legacy.sessions.find(session_id, context.caller))
+            return await self.legacy.sessions.find(session_id, context.caller)
         version = context.headers.get(VERSION, "")
-        return _enter(
-            front,
-            context,
-            self.legacy.sessions.one_off(version if version in meta.LEGACY else VERSION_IF_UNSTATED),
-        )
+        return self.legacy.sessions.one_off(version if version in meta.LEGACY else VERSION_IF_UNSTATED)
 
     async def _serve_other(self, front: Front, exchange: Exchange) -> None:
         context, relay = exchange.context, exchange.relay
@@ -247,7 +240,7 @@ class Endpoint:
         ):
             hint = "POST a JSON-RPC message. GET and DELETE need the Mcp-Session-Id of a legacy session."
             raise Failure(Kind.HTTP_METHOD, "Method not allowed", hint, headers={"Allow": "POST"})
-        session = await self._session(front, None, context)
+        session = _enter(front, context, await self._session(None, context))
         if method == "DELETE":
             return await self.legacy.delete(session)
         relay.may_stream = True

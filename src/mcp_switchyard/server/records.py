@@ -47,12 +47,7 @@ class Recorder:
         self._log = request_log
 
     def record(self, exchange: Exchange) -> None:
-        context, metrics, outcome, name = (
-            exchange.context,
-            self._metrics,
-            exchange.outcome,
-            exchange.context.name,
-        )
+        context, metrics, outcome = exchange.context, self._metrics, exchange.outcome
         if outcome is None:
             outcome = outcome_of(exchange.reply) if isinstance(exchange.reply, Message) else ""
         self.last_ended = ended = monotonic()
@@ -73,7 +68,7 @@ class Recorder:
             )
         if context.span:
             context.span.end(outcome, context)
-        if name and name is not context.tool_label:
+        if (name := context.name) and name is not context.tool_label:
             name = name.partition("?")[0][:MAX_TEXT]  # the query of a resource's URI may hold a secret
         self._log.write(
             RequestLine(

@@ -3,12 +3,24 @@
 import time
 from functools import cache
 
-from limits import parse
+from limits import RateLimitItemPerSecond, parse
 from limits.storage import Storage
 from limits.strategies import FixedWindowRateLimiter
 
 MAX_BUCKETS = 100_000
 parse_rate = cache(parse)
+
+
+class LocalRate(RateLimitItemPerSecond):
+    """Its bucket is its key. The library's own keys cost more to make than the count does."""
+
+    def key_for(self, *identifiers: str) -> str:  # type: ignore[override]
+        return identifiers[0]
+
+
+@cache
+def _local_rate(limit: str) -> LocalRate:
+    return LocalRate(parse_rate(limit).amount, parse_rate(limit).get_expiry())
 
 
 class Buckets(Storage):
@@ -57,10 +69,10 @@ class LocalRates:
         self._limiter = FixedWindowRateLimiter(self._buckets)
 
     def hit(self, limit: str, bucket: str) -> float:
-        rate = parse_rate(limit)
+        rate, bucket = _local_rate(limit), f"{limit} {bucket}"
         # Evicting a live bucket would let a flood of new values reset it. Newcomers share one instead.
-        if not self._buckets.has_room() and rate.key_for(bucket) not in self._buckets.windows:
-            bucket = "overflow"
+        if bucket not in self._buckets.windows and not self._buckets.has_room():
+            bucket = limit
         if self._limiter.hit(rate, bucket):
             return 0
         return max(0.001, self._limiter.get_window_stats(rate, bucket).reset_time - time.time())

@@ -6,6 +6,8 @@ together, the same calls leave the requests of one turn to run warm, and a burst
 
 import asyncio
 
+LONG = 16 * 1024
+
 
 class Outbox:
     def __init__(self) -> None:
@@ -18,11 +20,15 @@ class Outbox:
         elif transport in queued:
             parts = queued[transport] + parts
         queued[transport] = parts
-        if len(parts) > 64 or len(parts[-1]) > 16384:  # so that back-pressure is felt at once
+        if len(parts) > 64 or len(parts[-1]) > LONG:  # so that back-pressure is felt at once
             self.flush()
 
     def flush(self) -> None:
         queued, self._queued = self._queued, {}
         for transport, parts in queued.items():
-            if not transport.is_closing():
+            if transport.is_closing():
+                continue
+            if len(parts[-1]) > LONG:
                 transport.writelines(parts)
+            else:
+                transport.write(b"".join(parts))

@@ -79,13 +79,13 @@ class Upstream:
     def timeout(self) -> float:
         return self.settings.timeout or self.runtime.limits.call
 
-    def state_owner(self, context: Context) -> str | None:
-        """The owner, if this upstream keeps a session for each."""
-        if context.owner is not None and self.settings.sessions == "isolated":
-            for replica in self.replicas.all:
-                if replica.link is replica.legacy:
-                    return context.owner
-        return None
+    @property
+    def keeps_owners_apart(self) -> bool:
+        """Whether it is known to have a session for each."""
+        for replica in self.replicas.all:
+            if replica.link is replica.legacy:
+                return self.settings.sessions == "isolated"
+        return False
 
     async def send(self, call: Call) -> Message:
         """Counts and times the request."""
@@ -202,7 +202,7 @@ class Upstream:
         """Changes to lists go to `on_change`; the rest, to the member."""
         context, credentials = member.context, self.credentials.of(member.context).key
         # An owner's session tells of its own lists unasked, so only subscribing to a resource needs it.
-        owner = self.state_owner(context) if member.uris else None
+        owner = context.owner if member.uris and self.keeps_owners_apart else None
         capabilities = context.capabilities if owner or member.task_ids else NO_CAPABILITIES
         member.context = msgspec.structs.replace(
             context, owner=owner, capabilities=capabilities, emit=discard
