@@ -31,7 +31,7 @@ SECONDS ?= 30
 fuzz: .venv/dev.installed
 	$(BIN)/pip install --quiet atheris==3.0.0
 	for parser in events header_value envelope session_id handle; do \
-		$(BIN)/python -m tests.protocol.fuzz $$parser -max_total_time=$(SECONDS) || exit 1; done
+		$(BIN)/python -m tests.protocol.fuzz $$parser -max_total_time=$(SECONDS) -artifact_prefix=.venv/ || exit 1; done
 
 # Needs uv. Run it after changing a dependency in pyproject.toml.
 PIN := uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --no-header --no-annotate

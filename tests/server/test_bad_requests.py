@@ -14,6 +14,7 @@ BAD = [
     (b"", {}, 400, "not JSON"),
     (b'{"jsonrpc":', {}, 400, "not JSON"),
     (CALL % b'{"a":"\xff"}', {}, 400, "UTF-8"),
+    (CALL % b'{"a":"\\Ud83d"}', {}, 400, "not JSON"),
     (CALL % b'{"a":NaN}', {}, 400, "not JSON"),
     (b"[%b]" % (CALL % b"{}"), {}, 400, "batches"),
     (b"7", {}, 400, "not an object"),

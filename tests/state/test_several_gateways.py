@@ -34,11 +34,9 @@ async def test_a_legacy_session_has_one_upstream_session_and_one_record(world, r
     for gateway in (first, second, third):
         client.url = gateway.url
         await client.call("t")
-    await first.stop()
-    await client.call("t")
     [session] = {each.session for each in a.got()}
 
-    await until(lambda: session in a.streams)
+    await until(lambda: session in a.streams)  # which the first gateway holds
     client.url = second.url
     async with client.listen() as heard:
         client.url = third.url
@@ -47,6 +45,9 @@ async def test_a_legacy_session_has_one_upstream_session_and_one_record(world, r
         await asyncio.sleep(0.1)
         a.announce("notifications/resources/updated", uri="r://1")
         await hear(heard, "notifications/resources/updated")
+        await first.stop()
+        await client.call("t")
+        assert a.got()[-1].session == session
         (await world.http.delete(third.url, headers=client.headers)).release()
         while await heard.get() is not None:
             pass

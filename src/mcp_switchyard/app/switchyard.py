@@ -31,8 +31,8 @@ from mcp_switchyard.state import open_state
 from mcp_switchyard.telemetry import log
 from mcp_switchyard.telemetry.metrics import Metrics
 from mcp_switchyard.upstream.runtime import Runtime
+from mcp_switchyard.upstream.site import Commons
 from mcp_switchyard.upstream.upstream import Upstream
-from mcp_switchyard.upstream.waiting import WaitingCalls
 
 Configuration = Config | Settings | Mapping[str, Any]
 
@@ -52,7 +52,8 @@ class Switchyard:
         self.metrics = Metrics()
         self.is_stale = False  # the last reload failed
         self.runtime = Runtime(settings.limits, open_state(settings.state), self.metrics)
-        self.waiting = WaitingCalls(self.runtime)
+        self._commons = Commons(self.runtime)
+        self._waiting = self._commons.waiting
         self._handlers = handlers or {}
         self._started = datetime.now(UTC)
         self._request_log = log.RequestLog(settings.log)
@@ -63,7 +64,7 @@ class Switchyard:
         self._identities: dict[Upstream, object] = {}  # of all that are open, the retired too
         self.endpoint = Endpoint(self.runtime, self._recorder)
         self._adopt(self._build(settings, {}), None)
-        gauges.connect(self.metrics, self.endpoint, self.waiting, lambda: self.is_stale)
+        gauges.connect(self.metrics, self.endpoint, self._waiting, lambda: self.is_stale)
 
     @property
     def gateway(self) -> Gateway:
@@ -91,7 +92,7 @@ class Switchyard:
 
     def _new_upstream(self, name: str, settings: UpstreamSettings) -> Upstream:
         try:
-            return Upstream(name, settings, self.waiting, self._catalog.changed)
+            return Upstream(name, settings, self._commons, self._catalog.changed)
         except OSError as error:
             raise ConfigError(
                 f"upstreams.{name}.tls: a file is missing or is not PEM: {error.strerror}."
@@ -141,14 +142,14 @@ class Switchyard:
 
     @property
     def awaits_input(self) -> bool:
-        return bool(self.waiting.parked or self.endpoint.legacy.questions.open)
+        return bool(self._waiting.parked or self.endpoint.legacy.questions.open)
 
     async def drain(self, deadline: float | None = None) -> None:
         """Returns as soon as nothing is under way. What is left at `limits.drain` gets an error."""
         self.begin_drain()
         relays, deadline = self.endpoint.watchdog.relays, deadline or monotonic() + self.settings.limits.drain
         while monotonic() < deadline:
-            is_busy = relays or self.awaits_input or self.waiting.is_serving_peers
+            is_busy = relays or self.awaits_input or self._waiting.is_serving_peers
             if not is_busy and monotonic() - self._recorder.last_ended > QUIET:
                 return
             await asyncio.sleep(0.02)
@@ -159,7 +160,7 @@ class Switchyard:
 
     async def __aexit__(self, *exception: object) -> None:
         self._hub.close()
-        self.waiting.close()
+        self._waiting.close()
         await asyncio.gather(*(upstream.close() for upstream in self._identities), self._validation.close())
         await self.runtime.tasks.close()
         await self.runtime.state.close()

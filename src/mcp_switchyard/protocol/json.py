@@ -22,7 +22,7 @@ _decode_items = msgspec.json.Decoder(list[Raw]).decode
 
 # msgspec refuses an escaped lone surrogate, which JavaScript peers send, but skips over its unescaped
 # bytes. So such an escape is unescaped on the way in and escaped again on the way out.
-_ESCAPE = re.compile(rb"\\(?:\\|ud[89ab]..\\ud[c-f]..|u(d[89a-f][0-9a-f]{2}))", re.IGNORECASE)
+_ESCAPE = re.compile(rb"\\(?:\\|u(?i:d[89ab]..)\\u(?i:d[c-f]..)|u((?i:d[89a-f][0-9a-f]{2})))")
 _SURROGATE = re.compile(rb"\xed[\xa0-\xbf][\x80-\xbf]")
 _SURROGATE_LEAD = 0xED
 

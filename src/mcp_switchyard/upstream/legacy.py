@@ -1,16 +1,12 @@
 """The adapter for a legacy upstream: it finds or opens the session that a modern request belongs in."""
 
 import asyncio
-import contextlib
 from collections.abc import Awaitable, Callable
 from functools import partial
 from time import monotonic
 
-import msgspec
-from msgspec import Raw
-
 from mcp_switchyard.eras import inputs, requests
-from mcp_switchyard.protocol import json, messages, meta, methods
+from mcp_switchyard.protocol import messages, meta, methods
 from mcp_switchyard.protocol.context import digest
 from mcp_switchyard.protocol.errors import Failure, Kind
 from mcp_switchyard.protocol.messages import Message
@@ -18,18 +14,12 @@ from mcp_switchyard.upstream import calls
 from mcp_switchyard.upstream.calls import Call, NotUnderstood
 from mcp_switchyard.upstream.channel import Channel
 from mcp_switchyard.upstream.legacy_http import SseChannel, StreamableChannel
+from mcp_switchyard.upstream.records import Record
 from mcp_switchyard.upstream.session import Ask, Session
 from mcp_switchyard.upstream.sessions import Key
 from mcp_switchyard.upstream.site import Site
 
 OpenChannel = Callable[[], Awaitable[Channel]]
-
-
-class Record(msgspec.Struct):
-    """A session, as other gateway processes find it in `state`."""
-
-    session_id: str
-    about: dict[str, Raw]
 
 
 class Legacy:
@@ -39,7 +29,6 @@ class Legacy:
         self._replica = replica
         self._open_channel = channel
         self._old_transport = old
-        self._recorded: dict[Session, tuple[str, float]] = {}
 
     def holds(self, call: Call) -> bool:
         return self._site.sessions.key(self._replica, call) in self._site.sessions.by_key
@@ -63,8 +52,7 @@ class Legacy:
         session.busy += 1
         try:
             await self._opened(session)
-            if session in self._recorded:
-                self._renew_record(session)
+            self._site.records.renew(session)
             try:
                 return await session.send(call, ask)
             except NotUnderstood as refused:
@@ -72,7 +60,7 @@ class Legacy:
                     if refused.reply is None:
                         raise
                     return refused.reply
-            await self._forget_record(session)
+            await self._site.records.leave(session, for_all=True)
             sessions.end(session)
         finally:
             session.busy -= 1
@@ -142,23 +130,20 @@ class Legacy:
         declared: dict[str, object],
         call: Call,
     ) -> None:
-        state = self._runtime.state
+        records, is_shared = self._site.records, self._site.settings.sessions == "shared"
         channel.credentials = call.credentials.lines
-        # The gateway's own sessions stay in their process, which needs their GET stream to hear of changes.
-        is_recorded = state.is_shared and key and (key.owner or self._site.settings.sessions == "shared")
+        is_recorded = self._runtime.state.is_shared and key and (key.owner or is_shared)
         name = f"upstream-session:{digest(self._site.name, key)}"
-        stored = await state.get(name) if is_recorded else None
-        if stored is None:
+        record = await records.find(name) if is_recorded else None
+        if record is None:
             await self._initialize(session, declared, call)
             if is_recorded and channel.session_id:
-                stored = await state.add(name, self._record(session), self._runtime.limits.idle_session)
-        if stored is not None:
-            record = msgspec.json.decode(stored, type=Record)
+                record = await records.offer(name, Record(channel.session_id, session.about))
+        if record is not None:
             if record.session_id != channel.session_id:
                 await channel.end_session()
                 channel.join(record.session_id, session.adopt(record.about))
-            channel.may_tie = False
-            self._recorded[session] = name, 0.0
+            records.use(session, name, record)
         has_news = (
             key
             or inputs.takes_input(call.context.capabilities)
@@ -176,40 +161,15 @@ class Legacy:
             session.channel.join(session.channel.session_id, version)
         await session.channel.post(messages.notification("notifications/initialized"), call)
 
-    def _record(self, session: Session) -> bytes:
-        session_id = getattr(session.channel, "session_id", "")
-        return json.encode(Record(session_id, session.about))
-
-    def _renew_record(self, session: Session) -> None:
-        name, renewed = self._recorded[session]
-        lifetime = self._runtime.limits.idle_session
-        if monotonic() - renewed > lifetime / 10:
-            self._recorded[session] = name, monotonic()
-            self._runtime.tasks.spawn(self._runtime.state.put(name, self._record(session), lifetime))
-
-    async def _stored(self, session: Session) -> Record | None:
-        stored = (
-            await self._runtime.state.get(self._recorded[session][0]) if session in self._recorded else None
-        )
-        record = msgspec.json.decode(stored, type=Record) if stored else None
-        return record if record and record.session_id == getattr(session.channel, "session_id", "") else None
-
-    async def _forget_record(self, session: Session) -> None:
-        name, _ = self._recorded.get(session, ("", 0))
-        if await self._stored(session):
-            await self._runtime.state.delete(name)
-
     async def _end(self, session: Session, for_all: bool) -> None:
         session.opening.cancel()
         await asyncio.wait([session.opening])
         session.closed.set()
         channel = getattr(session, "channel", None)
-        if isinstance(channel, StreamableChannel):
-            # While its record lasts, another gateway process may be using it.
-            if for_all or not await self._stored(session):
-                await self._forget_record(session)
-                await channel.end_session()
-            self._recorded.pop(session, None)
+        if isinstance(channel, StreamableChannel) and await self._site.records.leave(
+            session, for_all=for_all
+        ):
+            await channel.end_session()
         if channel:
             await channel.close()
 
@@ -222,5 +182,4 @@ class Legacy:
             if failure.kind is not Kind.UPSTREAM_REFUSED or getattr(failure, "status", 0) >= 500:
                 raise
         finally:
-            with contextlib.suppress(Failure):
-                await channel.close()
+            await channel.close()

@@ -128,7 +128,7 @@ class StreamableChannel(HttpChannel):
             await asyncio.wait_for(opened.wait(), STREAM_PATIENCE)
 
     async def _keep_stream(self, opened: asyncio.Event) -> None:
-        last_id, has_worked, delays = None, False, backoff(0.25, 30)
+        last_id, has_worked, delays = None, False, backoff(0.25, 5)
         while True:
             began = monotonic()
             try:
@@ -153,7 +153,7 @@ class StreamableChannel(HttpChannel):
             finally:
                 opened.set()
             if monotonic() - began > 10:
-                delays = backoff(0.25, 30)
+                delays = backoff(0.25, 5)
             await asyncio.sleep(next(delays))
 
     async def end_session(self) -> None:

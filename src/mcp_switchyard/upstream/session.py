@@ -45,7 +45,7 @@ class Session:
 
     def attach(self, channel: Channel) -> None:
         self.channel = channel
-        channel.on_news = self._hear_news
+        channel.on_news = self.hear_news
         channel.on_closed = self.closed.set
 
     def adopt(self, about: json.Members) -> str:
@@ -63,7 +63,7 @@ class Session:
         call = Call(request, Context(), seconds, credentials=self._latest.credentials, is_own=True)
 
         async def hear(message: Message) -> None:
-            self._hear_news(message)
+            self.hear_news(message)
 
         return await self.channel.request(request, call, hear)
 
@@ -131,7 +131,7 @@ class Session:
     def _refuse(self, request: Message, code: int, text: str) -> None:
         self.channel.post_soon(messages.error_response(request.id, RpcError(code, text)), self._latest)
 
-    def _hear_news(self, message: Message) -> None:
+    def hear_news(self, message: Message) -> None:
         if message.method in methods.KINDS_CHANGED:
             self._on_change(message.method)
         elif message.method == methods.RESOURCE_UPDATED:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from mcp_switchyard.config.settings import UpstreamSettings
+from mcp_switchyard.upstream.records import Records
 from mcp_switchyard.upstream.runtime import Runtime
 from mcp_switchyard.upstream.sessions import Sessions
 from mcp_switchyard.upstream.waiting import WaitingCalls
@@ -11,13 +12,21 @@ Announce = Callable[[str, str | None, str], None]
 """Takes whose list changed, as a key of credentials and an owner, and the `list_changed` method."""
 
 
+class Commons:
+    """The runtime, and what the adapter for legacy upstreams keeps through reloads."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self.runtime = runtime
+        self.waiting = WaitingCalls(runtime)
+        self.records = Records(runtime)
+
+
 class Site:
-    def __init__(
-        self, name: str, settings: UpstreamSettings, waiting: WaitingCalls, announce: Announce
-    ) -> None:
+    def __init__(self, name: str, settings: UpstreamSettings, commons: Commons, announce: Announce) -> None:
         self.name = name
         self.settings = settings
-        self.runtime: Runtime = waiting.runtime
-        self.waiting = waiting
+        self.runtime = commons.runtime
+        self.waiting = commons.waiting
+        self.records = commons.records
         self.announce = announce
         self.sessions = Sessions(self.runtime, settings)

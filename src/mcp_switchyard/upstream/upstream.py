@@ -25,8 +25,7 @@ from mcp_switchyard.upstream.oauth import Tokens
 from mcp_switchyard.upstream.replica import Replica
 from mcp_switchyard.upstream.replicas import Replicas
 from mcp_switchyard.upstream.replies import Rejected
-from mcp_switchyard.upstream.site import Site
-from mcp_switchyard.upstream.waiting import WaitingCalls
+from mcp_switchyard.upstream.site import Commons, Site
 
 RETRY_SHARE = 0.2  # of all requests, may be read-only ones that are sent again
 RETRY_BURST = 10.0
@@ -50,13 +49,13 @@ class Upstream:
         self,
         name: str,
         settings: UpstreamSettings,
-        waiting: WaitingCalls,
+        commons: Commons,
         on_change: Callable[[Change], None],
     ) -> None:
         self.name = name
         self.settings = settings
-        self.runtime = waiting.runtime
-        self.site = Site(name, settings, waiting, self._announce)
+        self.runtime = commons.runtime
+        self.site = Site(name, settings, commons, self._announce)
         self.replicas = Replicas(self.site, self._health_changed)
         self.credentials = CredentialSource(settings)
         self.in_flight = 0

@@ -1,0 +1,82 @@
+"""Sessions with a legacy HTTP upstream that several gateway processes use, as `state` knows them."""
+
+from time import monotonic
+
+import msgspec
+from msgspec import Raw, Struct
+
+from mcp_switchyard.protocol import json, messages, methods
+from mcp_switchyard.protocol.messages import Message
+from mcp_switchyard.upstream.runtime import Runtime
+from mcp_switchyard.upstream.session import Session
+
+_CHANNEL = "upstream-news"
+
+
+class Record(Struct):
+    session_id: str
+    about: dict[str, Raw]  # the result of initialize
+
+
+class _Use(Struct):
+    key: str
+    record: Record
+    renewed_at: float = 0
+
+
+class Records:
+    """A record lasts while any process uses its session."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._state = runtime.state
+        self._uses: dict[Session, _Use] = {}
+        self._by_key: dict[str, set[Session]] = {}
+        self._state.subscribe(_CHANNEL, self._receive)
+
+    async def find(self, key: str) -> Record | None:
+        stored = await self._state.get(key)
+        return msgspec.json.decode(stored, type=Record) if stored else None
+
+    async def offer(self, key: str, record: Record) -> Record:
+        """Returns the record that counts, which is another's if that came first."""
+        stored = await self._state.add(key, json.encode(record), self._runtime.limits.idle_session)
+        return msgspec.json.decode(stored, type=Record)
+
+    def use(self, session: Session, key: str, record: Record) -> None:
+        """A session has one GET stream, so the process that holds it tells the others what it hears."""
+
+        def hear(message: Message) -> None:
+            session.hear_news(message)
+            if message.method in methods.KINDS_CHANGED or message.method == methods.RESOURCE_UPDATED:
+                news = [self._runtime.process_id, key, messages.encode(message)]
+                self._runtime.tasks.spawn(self._state.publish(_CHANNEL, msgspec.msgpack.encode(news)))
+
+        self._uses[session] = _Use(key, record)
+        self._by_key.setdefault(key, set()).add(session)
+        session.channel.on_news, session.channel.may_tie = hear, False
+
+    def _receive(self, payload: bytes) -> None:
+        sender, key, data = msgspec.msgpack.decode(payload)
+        for session in self._by_key.get(key, ()) if sender != self._runtime.process_id else ():
+            session.hear_news(messages.decode(data))
+
+    def renew(self, session: Session) -> None:
+        use, lifetime = self._uses.get(session), self._runtime.limits.idle_session
+        if use and monotonic() - use.renewed_at > lifetime / 10:
+            use.renewed_at = monotonic()
+            self._runtime.tasks.spawn(self._state.put(use.key, json.encode(use.record), lifetime))
+
+    async def leave(self, session: Session, *, for_all: bool) -> bool:
+        """Returns whether the session is over, which it is not while another process may be using it."""
+        use = self._uses.pop(session, None)
+        if use is None:
+            return True
+        self._by_key[use.key].discard(session)
+        if not self._by_key[use.key]:
+            del self._by_key[use.key]
+        stored = await self.find(use.key)
+        is_current = stored is not None and stored.session_id == use.record.session_id
+        if is_current and for_all:
+            await self._state.delete(use.key)
+        return for_all or not is_current
