@@ -33,7 +33,7 @@ groups:
       severity: warning
     annotations:
       summary: '{{ $labels.header }} often contradicts the body'
-      action: Find the client by the log lines whose outcome is header_mismatch. It has a stale tool list, or is trying to pass a rule.
+      action: Find the client by the log lines that have bad_header. It has a stale tool list, or is trying to pass a rule.
   - alert: SwitchyardOverloaded
     expr: sum by (instance) (rate(mcp_server_operation_duration_seconds_count{error_type="overloaded"}[5m])) > 0
     for: 5m

@@ -214,3 +214,20 @@ async def test_running_out_of_files_is_survived(world):
     await asyncio.gather(*calls, return_exceptions=True)
     await until(lambda: not a.open_requests)
     assert (await client.call("t")).text == "a:t"
+
+
+async def test_requests_that_wait_for_a_list_go_on_under_the_new_configuration(world):
+    release = asyncio.Event()
+
+    async def slow(received):
+        await release.wait()
+        return await a._answer(received)
+
+    a, added = await world.upstream("a", "x", on={"tools/list": slow}), await world.upstream("added", "y")
+    client = await world.connect(a)
+    waiting = asyncio.gather(client.call("x"), client.call("y"), client.names())
+    await client.gateway.reaches(3, "switchyard_requests_in_flight")
+    client.gateway.switchyard.reload(configuration(a, added, a={"timeout": "90s"}))
+    release.set()
+    x, y, names = await waiting
+    assert (x.text, y.text, names) == ("a:x", "added:y", ["x", "y"])

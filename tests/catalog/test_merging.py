@@ -246,3 +246,15 @@ async def test_what_the_gateway_does_not_know_passes_as_written(pairing):
 async def test_a_list_past_its_limit_is_refused(world):
     client = await world.connect(await world.upstream("a", *"abcd", page_size=2), limits={"list_entries": 3})
     assert "limits.list_entries" in (await client.request("tools/list")).error["message"]
+
+
+async def test_a_callers_own_list_is_never_said_to_be_public(world):
+    a = await world.upstream("a", "x", cache_scope="public", ttl_ms=0)  # as Go's SDK says of every list
+    client = await world.connect(a, a={"forward_headers": "X-Tenant"}, cache={"min_ttl": "30s"})
+    assert (await client.request("tools/list", headers={"X-Tenant": "ann"})).result["cacheScope"] == "private"
+
+
+@pytest.mark.parametrize("ttl", [10**320, -1, "5", None])
+async def test_an_odd_ttl_breaks_nothing(world, ttl):
+    client = await world.connect(await world.upstream("a", "x", ttl_ms=ttl))
+    assert 0 <= (await client.request("tools/list")).result["ttlMs"] <= 300_000

@@ -74,9 +74,9 @@ async def test_check_probe_reports_eras_counts_clashes_dropped_tools_and_idle_ru
     assert status == 1
     for said in (
         "a: modern, a 1: 2 tools",
-        "b: legacy, b 1: 1 tools, 1 prompts",
+        "b: legacy, b 1: 1 tool, 1 prompt,",
         "clash: search (a, b)",
-        "`prefix`",
+        "`prefix: x_`",
         "dropped: bad\\x1b[2J (a)",
         "unused rule: routes[0]",
     ):

@@ -53,6 +53,9 @@ async def test_a_sidecar_from_observe_to_validate(world, tmp_path):
             assert (await sdk.call_tool("locate", {"region": "eu"})).content[0].text == "s serves eu"
     client = await world.client(gateway)
     assert (await client.call("echo", {"message": "x"}, headers={"Mcp-Name": "locate"})).text == "Echo: x"
+    await until(
+        lambda: '"bad_header":"Mcp-Name mismatched","user_agent":"Python/' in gateway.log_path.read_text()
+    )
     await edit(gateway, "mode: observe", "mode: validate")
     assert (await client.call("echo", {"message": "x"}, headers={"Mcp-Name": "locate"})).status == 400
     async with world.http.get(gateway.admin_url + "/metrics") as response:

@@ -156,3 +156,26 @@ async def test_a_task_is_its_callers_and_the_rules_are_checked_again(world):
     assert await code(gateway, "ada-key", {}) == -32021
     gateway.switchyard.reload(configuration(a, **settings, routes=[{"match": {"name": "t"}, "deny": True}]))
     assert await code(gateway, "ada-key") == -32602
+
+
+async def test_updates_to_parts_of_a_resource_follow_their_own_rules(pairing):
+    a = await pairing.upstream("a", resources=[])
+    client = await pairing.connect(a, routes=[{"match": {"name": "r://d/secret*"}, "deny": True}])
+    async with client.listen(["r://d"]) as heard:
+        for uri in ("r://d-other", "r://d/secret", "r://d/x/../secret", "r://d/open"):
+            a.announce(UPDATED, uri=uri)
+        assert (await hear(heard, UPDATED))["params"]["uri"] == "r://d/open"
+
+
+async def test_a_stream_ends_when_its_key_is_withdrawn(any_client):
+    a = await any_client.upstream("a")
+    gateway = await any_client.gateway(a, auth={"api_keys": {"ann": "ann", "bob": "bob"}})
+    ann, bob = [
+        await any_client.client(gateway, headers={"Authorization": f"Bearer {name}"})
+        for name in ("ann", "bob")
+    ]
+    async with ann.listen() as anns, bob.listen() as bobs:
+        gateway.switchyard.reload(configuration(a, auth={"api_keys": {"bob": "bob"}}))
+        while message := await anns.get():
+            assert "method" not in message
+        await hear(bobs, CHANGED)

@@ -318,3 +318,29 @@ async def test_a_name_stays_with_its_owner_through_outages_and_reloads(pairing):
 
     await until(is_back)
     assert b.got() == []
+
+
+async def test_the_arguments_of_a_completion_cannot_be_read_differently(world):
+    a = await world.upstream("a", prompts=[{"name": "p"}])
+    client = await world.connect(a, routes=[{"match": {"arguments": {"db": "prod"}}, "deny": True}])
+    start = '{"jsonrpc":"2.0","id":1,"method":"completion/complete","params":{"ref":{"type":"ref/prompt","name":"p"},'
+    for context in (
+        '"context":{"arguments":{"db":"prod"}}',
+        '"context":{"arguments":{"db":"prod","db":"dev"}}',
+        '"Context":{"arguments":{"db":"prod"}}',
+        '"context":{"Arguments":{"db":"prod"}}',
+    ):
+        await client.post(f"{start}{context}}}}}".encode())
+    assert [each.raw.count(b"db") for each in a.got("completion/complete")] == [1]
+    assert a.got("completion/complete")[0].params["context"] == {"arguments": {"db": "dev"}}
+
+
+async def test_templates_that_clash_are_reported_but_not_each_uri(world, caplog):
+    a, b = [
+        await world.upstream(name, resources=[], resourceTemplates=[{"uriTemplate": "r://{x}"}])
+        for name in "ab"
+    ]
+    client = await world.connect(a, b)
+    assert (await client.request("resources/read", {"uri": "r://1?token=hunter2"})).reason == "name_clash"
+    assert [each["name"] for each in (await client.gateway.status())["problems"]] == ["r://{x}"]
+    assert "hunter2" not in str([vars(record) for record in caplog.records])

@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from mcp_switchyard.upstream import channel
 from tests.support.clients import ACCEPT
 from tests.support.upstreams import Error, text
 from tests.support.world import forever, until
@@ -157,3 +158,53 @@ async def test_a_replayed_follow_up_is_charged_again(world):
     client = await world.connect(a, capabilities=EVERYTHING, rate_limits=[{"limit": "1/hour"}])
     retry = await begin(client)
     assert [(await client.once("tools/call", retry)).status for _ in range(2)] == [200, 429]
+
+
+async def test_a_round_is_free_only_in_the_buckets_that_its_exchange_has_paid_into(world):
+    a = await world.upstream("a", "t", on={"t": asks})
+    limits = [{"limit": "99/hour"}, {"match": {"arguments": {"tier": "gold"}}, "limit": "1/hour"}]
+    client = await world.connect(a, capabilities=EVERYTHING, rate_limits=limits)
+    gold = {"arguments": {"tier": "gold"}}
+    assert [(await client.once("tools/call", await begin(client) | gold)).status for _ in range(2)] == [
+        200,
+        429,
+    ]
+
+
+async def test_what_a_cancelled_call_says_on_a_shared_session_reaches_no_other_caller(world, monkeypatch):
+    monkeypatch.setattr(channel, "AFTER_CANCEL", 0)
+    release = asyncio.Event()
+
+    async def hold(received):
+        await release.wait()
+        return text("done")
+
+    a = await world.upstream("a", "t", era="legacy", on={"t": hold})
+    gateway = await world.gateway(
+        a, a={"sessions": "shared"}, auth={"api_keys": {"ann": "ann", "bob": "bob"}}
+    )
+    ann, bob = [
+        await world.client(gateway, capabilities=EVERYTHING, headers={"Authorization": f"Bearer {name}"})
+        for name in ("ann", "bob")
+    ]
+    anns = asyncio.create_task(ann.call("t"))
+    await until(a.got)
+    anns.cancel()
+    await until(lambda: a.got("notifications/cancelled"))
+    bobs = asyncio.create_task(bob.call("t", meta={"io.modelcontextprotocol/logLevel": "info"}))
+    await until(lambda: len(a.got()) == 2)
+    a.announce("notifications/message", level="info", data="Ann's")
+    assert "cannot tell" in (await a.got()[0].ask(on_get_stream=True, message="Ann's"))["message"]
+    release.set()
+    assert (b"Ann's" in (await bobs).raw, bob.questions) == (False, [])
+
+
+async def test_a_custom_method_may_ask_for_input(any_client):
+    async def handler(request, context):
+        asking = {"resultType": "input_required", "inputRequests": {"q": {"method": "roots/list"}}}
+        return request.params.get("inputResponses") or asking
+
+    a = await any_client.upstream("a", on={"acme/remote": asks})
+    client = await any_client.connect(a, capabilities=EVERYTHING, handlers={"acme/local": handler})
+    assert json.loads((await client.request("acme/remote", {})).text) == ACCEPT
+    assert (await client.request("acme/local", {})).result["q"] == ACCEPT

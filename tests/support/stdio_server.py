@@ -48,6 +48,8 @@ for line in sys.stdin:
         send(id=id, result={"tools": [{"name": each, "inputSchema": {"type": "object"}} for each in TOOLS]})
     elif name == "crash":
         sys.exit(3)
+    elif name == "malformed":
+        send(id=id, result=None)
     elif name == "ask":
         asking = id
         send(id=0, method="elicitation/create", params={"message": "Who?"})

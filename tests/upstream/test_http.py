@@ -255,3 +255,19 @@ async def test_https_proxy_and_no_proxy(world, secure, monkeypatch):
 
         monkeypatch.setenv("NO_PROXY", "127.0.0.1")
         assert (await (await world.connect(upstreams={"a": settings})).call("t")).text == "a:t"
+
+
+async def test_a_redirect_for_one_caller_is_not_remembered_for_the_next(world):
+    async def by_tenant(http):
+        tenant = http.headers.get("X-Tenant")
+        return (
+            web.Response(status=307, headers={"Location": f"/{tenant}"})
+            if tenant and http.path == "/mcp"
+            else None
+        )
+
+    a = await world.upstream("a", "t", guard=by_tenant)
+    client = await world.connect(a, a={"forward_headers": "X-Tenant"})
+    for tenant in ("ann", "bob", None):
+        await client.call("t", headers={"X-Tenant": tenant})
+    assert [each.http.path for each in a.got()] == ["/ann", "/bob", "/mcp"]

@@ -6,7 +6,7 @@ import json
 import pytest
 from aiohttp import web
 
-from mcp_switchyard.upstream import replica
+from mcp_switchyard.upstream import health, replica
 from tests.support.upstreams import LEGACY, Error, event, text, tool
 from tests.support.world import forever, until
 
@@ -182,3 +182,48 @@ async def test_the_old_transport_may_not_send_the_gateway_to_another_origin(worl
     client = await world.connect(await world.upstream("a", guard=old_transport))
     assert "another origin" in json.dumps((await client.request("tools/list")).error)
     assert other.http_requests == []
+
+
+@pytest.mark.parametrize("status", [400, 422])
+async def test_an_error_status_after_the_tool_ran_is_not_taken_for_the_other_era(world, status):
+    async def fails(received):
+        a.on["server/discover"] = answering(status=503)
+        raise Error(-32000, "charged, then failed", status)
+
+    a = await world.upstream("a", "t", on={"t": fails})
+    a._admit = lambda *_: None  # it speaks both eras
+    assert (await (await world.connect(a)).call("t")).error["message"] == "charged, then failed"
+    assert len(a.got()) == 1
+
+
+async def test_a_server_without_ping_does_not_seem_to_have_lost_its_session(world):
+    on = {"t": answering(-32603, "charged, then failed", 400), "ping": answering(-32601, "no", 400)}
+    a = await world.upstream("a", "t", era="legacy", on=on)
+    await (await world.connect(a)).call("t")
+    assert len(a.got()) == 1
+
+
+async def test_a_modern_server_that_had_a_bad_moment_is_asked_again(world, monkeypatch):
+    monkeypatch.setattr(health, "PROBE_EVERY", 0)
+    monkeypatch.setattr(replica, "GUESS_LIFETIME", 0.1)
+    a = await world.upstream("a", "t")
+    client = await world.connect(a)
+    for a.guard, era in ((None, "modern"), (answering(status=404), "legacy"), (None, "modern")):
+        await until(lambda era=era: client.gateway.switchyard.status().upstreams[0].era == era)
+
+
+async def test_a_session_that_cannot_be_opened_is_ended_and_concerns_only_its_caller(world):
+    async def initialize(received):
+        if received.headers.get("X-Tenant") == "broken":
+            return web.Response(status=500)
+        return await a._answer(received) | (
+            {"protocolVersion": "1999"} if "X-Tenant" in received.headers else {}
+        )
+
+    a = await world.upstream("a", "t", era="legacy", on={"initialize": initialize})
+    client = await world.connect(a, a={"forward_headers": "X-Tenant"})
+    await client.names()
+    assert "1999" in (await client.call("t", headers={"X-Tenant": "ancient"})).error["message"]
+    await until(lambda: len(a.sessions) == 1)
+    assert (await client.call("t", headers={"X-Tenant": "broken"})).reason == "upstream_unavailable"
+    assert client.gateway.switchyard.is_ready

@@ -72,6 +72,7 @@ async def test_isolated_processes_serve_one_owner(world):
 async def test_a_process_that_crashes_is_started_again(world, era):
     client = await world.connect(upstreams={"s": {"command": stdio_command(era), "sessions": "shared"}})
     before = await value(client, "pid")
+    assert (await client.call("malformed")).reason == "upstream_bad_reply"
     assert (await client.call("crash")).reason == "upstream_disconnected"
     assert await value(client, "pid") != before
 
@@ -105,4 +106,4 @@ async def test_no_process_of_a_wrapped_command_is_left(world, tmp_path, monkeypa
         await client.gateway.reaches(1, "switchyard_upstream_sessions")
     await until(lambda: len(processes_with(marker)) == baseline)
     await client.gateway.stop()
-    assert processes_with(marker) == []
+    await until(lambda: not processes_with(marker))

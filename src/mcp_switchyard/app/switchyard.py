@@ -114,12 +114,13 @@ class Switchyard:
             if of(settings) != of(old.settings):
                 raise ConfigError(f"{key}: changing it needs a restart.")
         self._adopt(self._build(settings, old.upstreams), self.endpoint.front)
+        old.names.successor = self.gateway.serve
         before, now = set(old.upstreams.values()), set(self.gateway.upstreams.values())
         for upstream in now - before:
             upstream.start()
         for upstream in before - now:
             self.runtime.tasks.spawn(self._retire(upstream))
-        self._hub.reloaded()
+        self._hub.reloaded(old.settings)
 
     async def _retire(self, upstream: Upstream) -> None:
         await asyncio.sleep(1)  # a request that was routed to it may not have been sent yet

@@ -13,7 +13,6 @@ class Claim(NamedTuple):
 class Claims:
     def __init__(self) -> None:
         self.by_name: dict[str, dict[str, Claim]] = {}
-        self.version = 0
         self._lists: dict[str, Counter[str]] = {}  # for each upstream, how many cached lists have each name
 
     def add(self, upstream: str, names: Iterable[str], claim: Claim) -> None:
@@ -22,7 +21,6 @@ class Claims:
             lists[name] += 1
             if lists[name] == 1:
                 self.by_name.setdefault(name, {})[upstream] = claim
-                self.version += 1
 
     def remove(self, upstream: str, names: Iterable[str]) -> None:
         lists = self._lists[upstream]
@@ -32,7 +30,6 @@ class Claims:
                 del lists[name], self.by_name[name][upstream]
                 if not self.by_name[name]:
                     del self.by_name[name]
-                self.version += 1
 
     def names_of(self, upstream: str) -> list[str]:
         return list(self._lists.get(upstream, ()))

@@ -50,7 +50,7 @@ class Reading(Struct):
 
     def note(self, result: Members) -> None:
         ttl = json.parse(result.get("ttlMs"))
-        self.ttl = min(self.ttl, max(0, ttl) / 1000 if isinstance(ttl, int | float) else 0)
+        self.ttl = min(self.ttl, min(max(0, ttl), 2**53) / 1000 if isinstance(ttl, int | float) else 0)
         self.is_public &= json.text(result.get("cacheScope")) == "public"
         info = json.members(meta.of(result).get(meta.SERVER_INFO))
         said = " ".join(filter(None, (json.text(info.get(key)) for key in ("name", "version"))))

@@ -106,7 +106,10 @@ class Shelf:
             scope = self.scope(context)
             if scope not in self._fetches and (failure := self._cooling.get(scope, (0, None))[1]):
                 raise failure
-            listing = await asyncio.shield(self.fetch(context).task)
+            await asyncio.wait([task := self.fetch(context).task])
+            if task.cancelled():
+                raise calls.unavailable("a reload has replaced it")
+            listing = task.result()
             if scope == self.scope(context):  # else the upstream has turned out to keep sessions
                 break
         return listing
@@ -193,7 +196,8 @@ class Shelf:
 
         key = (scope[0], PUBLIC, None) if read.is_public and read.ttl > 0 and read.pages else scope
         is_personal = key[1] != PUBLIC and scope[1:] != ("", None)
-        listing = Listing(contents, began, read.ttl, read.is_public, is_personal, read.replica, read.server)
+        is_public = read.is_public and not is_personal
+        listing = Listing(contents, began, read.ttl, is_public, is_personal, read.replica, read.server)
         listing.is_outdated = not is_current
         if (took := monotonic() - began) > limits.list:
             listing.grace, round = 2 * took + limits.list, self._keeper.next_round()

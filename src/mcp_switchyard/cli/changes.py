@@ -11,6 +11,7 @@ from msgspec import UNSET
 
 from mcp_switchyard.catalog import diff
 from mcp_switchyard.catalog.lock import Tools
+from mcp_switchyard.cli.common import counted
 
 Changes = list[tuple[str, diff.ToolChange]]
 """Each with its upstream, which is "" where a single server was compared."""
@@ -33,7 +34,7 @@ def _said(severity: str) -> str:
 
 def _what(change: diff.ToolChange) -> str:
     count = len(change.fields)
-    action = f"{count} field{'s' * (count != 1)} changed" if count else change.action
+    action = f"{counted(count, 'fields')} changed" if count else change.action
     return f"{action} ({_said(change.severity)})"
 
 

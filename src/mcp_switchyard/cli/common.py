@@ -56,6 +56,10 @@ def as_text(text: str) -> str:
     )
 
 
+def counted(count: int, plural: str) -> str:
+    return f"{count} {plural.removesuffix('s') if count == 1 else plural}"
+
+
 def say(line: str = "", *, err: bool = False, **style: Any) -> None:
     click.secho(as_text(line), err=err, **style)
 

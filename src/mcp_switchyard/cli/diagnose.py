@@ -10,6 +10,7 @@ from mcp_switchyard.cli.common import (
     FILE,
     as_text,
     config_option,
+    counted,
     header_option,
     parse_headers,
     quiet_logs,
@@ -45,7 +46,11 @@ def check(config: Path, listen: str | None, probe: bool, headers: tuple[str, ...
         listener_context(loaded.settings.tls)
     for warning in loaded.warnings:
         say(f"warning: {warning}", fg="yellow")
-    say(f"{config} is valid: {len(loaded.settings.upstreams)} upstreams, {len(loaded.settings.routes)} rules")
+    upstreams, rules = (
+        counted(len(loaded.settings.upstreams), "upstreams"),
+        counted(len(loaded.settings.routes), "rules"),
+    )
+    say(f"{config} is valid: {upstreams}, {rules}")
     if probe and not run(_probe(loaded, Context(parse_headers(headers)))):
         raise SystemExit(1)
 
@@ -53,7 +58,7 @@ def check(config: Path, listen: str | None, probe: bool, headers: tuple[str, ...
 async def _probe(config: "Config", context: "Context") -> bool:
     from mcp_switchyard.app import survey
     from mcp_switchyard.gateway import inspection, validation
-    from mcp_switchyard.protocol.errors import Failure
+    from mcp_switchyard.protocol.errors import Failure, Kind
     from mcp_switchyard.protocol.methods import ListKind
 
     context.capabilities = survey.EVERY_CAPABILITY
@@ -69,14 +74,18 @@ async def _probe(config: "Config", context: "Context") -> bool:
                     if config.settings.schemas.validate_arguments and not entry.dropped:
                         validation.compiled(name, entry)
         status = switchyard.status()
-        problems = [*status.problems, *(() if failures else inspection.unused_rules(switchyard.gateway))]
+        problems = [
+            each for each in status.problems if not (each.kind == "list" and each.upstreams[0] in failures)
+        ]
+        problems += () if failures else inspection.unused_rules(switchyard.gateway)
 
     for upstream in status.upstreams:
         if failure := failures.get(upstream.name):
-            advice = " Give a token with --header." if failure.kind.fault == "client" else ""
-            say(f"{upstream.name}: not listed. {failure.message}.{advice}", fg="red")
+            advice = "Give a token with --header." if failure.kind.fault == "client" else failure.hint
+            advice = "Check its `url` or `command`." if failure.kind is Kind.UPSTREAM_UNAVAILABLE else advice
+            say(f"{upstream.name}: not listed. {failure.message}. {advice}", fg="red")
         else:
-            counts = ", ".join(f"{count} {member}" for member, count in upstream.counts.items())
+            counts = ", ".join(counted(count, member) for member, count in upstream.counts.items())
             say(f"{upstream.name}: {upstream.era}, {upstream.server or 'unnamed'}: {counts}")
     for problem in problems:
         where = f" ({', '.join(problem.upstreams)})" if problem.upstreams else ""

@@ -4,7 +4,15 @@ from pathlib import Path
 
 import click
 
-from mcp_switchyard.cli.common import FILE, config_option, header_option, parse_headers, quiet_logs, say
+from mcp_switchyard.cli.common import (
+    FILE,
+    config_option,
+    counted,
+    header_option,
+    parse_headers,
+    quiet_logs,
+    say,
+)
 
 
 @click.group()
@@ -30,7 +38,8 @@ def lock(config: Path, tools: tuple[str, ...], output: Path | None, headers: tup
     before, after = pinning.renew(settings, path, tools, parse_headers(headers))
     for line in changes.as_terminal(changes.between(before, after)) if before else ():
         say(line)
-    say(f"{path} holds {sum(map(len, after.values()))} tools of {len(after)} upstreams")
+    total = sum(map(len, after.values()))
+    say(f"{path} holds {counted(total, 'tools')} of {counted(len(after), 'upstreams')}")
     if settings.schemas.lock is None:
         say(f"To enforce it, add `schemas: {{lock: {path.name}}}` to {config}.")
 

@@ -6,6 +6,7 @@ from mcp_switchyard.protocol import json
 from mcp_switchyard.protocol.context import Capabilities
 from mcp_switchyard.protocol.errors import Failure, Kind
 
+MAX_QUESTIONS = 100  # in one round
 ELICIT = "elicitation/create"
 CAPABILITY_OF = {ELICIT: "elicitation", "sampling/createMessage": "sampling", "roots/list": "roots"}
 EVERY_INPUT: dict[str, Any] = {"elicitation": {"form": {}, "url": {}}, "sampling": {"tools": {}}, "roots": {}}

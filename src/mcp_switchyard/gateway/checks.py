@@ -78,8 +78,10 @@ class HeaderChecks:
                 self._counts[verdict] += 1
             else:
                 self._counter.add(*verdict)  # which caps the series
-            if verdict[1] in self.refused:
-                raise _refusal(*verdict, context)
+            if verdict[1] in ("missing", "mismatched"):
+                context.bad_header = " ".join(verdict)
+                if verdict[1] in self.refused:
+                    raise _refusal(*verdict, context)
 
     def refuse_contradictions(self, entry: Entry, arguments: Arguments, context: Context) -> None:
         verdicts = self.verdicts(entry, mirror(entry, arguments), arguments, context)

@@ -27,6 +27,8 @@ async def discover(names: Names, catalog: Catalog, request: Message, context: Co
     outcomes.update(
         zip(unknown, await catalog.collect(map(shelves.__getitem__, unknown), context), strict=True)
     )
+    if names.successor:  # there was a reload meanwhile
+        return await names.successor(request, context)
     if challenge := challenge_among(outcomes):
         raise challenge
 

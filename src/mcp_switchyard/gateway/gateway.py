@@ -37,7 +37,7 @@ _READ_PARAMS = {
     "ref",
     "taskId",
     "requestState",
-    "inputResponses",
+    "context",
     "task",
 }
 _METHOD_NAME = re.compile(r"[!-~]{1,256}")

@@ -99,7 +99,7 @@ def problems(gateway: Gateway) -> Iterator[Problem]:
         for upstream, shelf in gateway.catalog.shelves[kind].items():
             failure = shelf.failure if shelf.upstream.is_up else None
             if failure and failure.kind.fault != "client":
-                yield Problem("list", [upstream], kind.method, failure.message, "See the upstream's own log.")
+                yield Problem("list", [upstream], kind.method, failure.message, failure.hint)
             elif shelf.newest and (flaw := shelf.newest.contents.flaw):
                 yield Problem(
                     "list", [upstream], kind.method, f"it may be incomplete: {flaw}", "Fix its paging."
@@ -195,6 +195,11 @@ async def explain(gateway: Gateway, tool: str, arguments: object, context: Conte
         derived = dict(line.split(": ", 1) for line in pipeline.derive_headers(job, target).splitlines())
     except Failure as failure:
         explanation.refusal, explanation.hint = failure.message, failure.hint
+        if context.decision == "deny":
+            explanation.refusal, explanation.hint = (
+                f"The rule denies it. The client is told: {failure.message}",
+                None,
+            )
     else:
         weights = offer.course.decide(job.arguments, job.paths).weights
         explanation.upstream, explanation.original = target.upstream.name, target.name

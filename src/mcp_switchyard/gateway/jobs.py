@@ -15,6 +15,7 @@ from mcp_switchyard.protocol.errors import Failure, Kind
 from mcp_switchyard.protocol.messages import Message, replace
 from mcp_switchyard.protocol.methods import ListKind, Method
 from mcp_switchyard.routing.conditions import Paths
+from mcp_switchyard.routing.handles import is_handle
 
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
 _REFERENCES = {"ref/prompt": (ListKind.PROMPTS, "name"), "ref/resource": (ListKind.TEMPLATES, "uri")}
@@ -28,6 +29,7 @@ class Job(Struct):
     name: str | None  # as the client sees it
     arguments: Arguments
     resumed: Resumed | None = None
+    paid: set[str] | None = None  # the buckets of rate limits that its exchange has been charged to
     paths: Paths = _NOTHING  # of the bindings that rules and limits rely on
     checked: Entry | None = None  # the definition that the client's headers were checked against
     mirrored: Mapping[str, str] = _NOTHING  # the headers that it gives
@@ -38,6 +40,8 @@ class Job(Struct):
         if self.request.method == methods.COMPLETE:
             key = "name" if self.kind is ListKind.PROMPTS else "uri"
             params["ref"] = json.raw(json.members(params["ref"]) | {key: name})
+            if (arguments := self.arguments.collapsed()) is not None:
+                params["context"] = json.raw(json.members(params["context"]) | {"arguments": arguments})
         else:
             if name != self.name and self.method.name_param:
                 params[self.method.name_param] = json.raw(name)
@@ -55,15 +59,17 @@ def read(request: Message, method: Method, context: Context, follow_ups: FollowU
     arguments = context.arguments or Arguments(params.get("arguments"))
     if request.method == methods.COMPLETE:
         kind, name = _reference(params)
-        context.name, arguments = name, Arguments(json.members(params.get("context")).get("arguments"))
+        context.name, holder = name, Arguments(params.get("context"), "context")
+        arguments = holder.child("arguments")
     elif method.name_param and name is None:
         message = f"{request.method} needs a string in params.{method.name_param}"
         raise Failure(Kind.INVALID_PARAMS, message, "Send one.")
     job = Job(request, context, method, kind, name, arguments)
-    if "requestState" in params and method.takes_input:
-        if json.parse(params["requestState"]) is None:
+    if "requestState" in params:
+        state = json.parse(params["requestState"])
+        if method.takes_input and state is None:
             del params["requestState"]
-        else:
+        elif method.takes_input or is_handle(state):  # a custom method may have its own use for the key
             job.resumed = follow_ups.state(params["requestState"], request.method, name, context)
     return job
 

@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from mcp_switchyard.config.settings import Auth, Settings
 from mcp_switchyard.gateway.tasks import require_tasks
 from mcp_switchyard.protocol import json, messages, meta, methods
-from mcp_switchyard.protocol.context import Context
+from mcp_switchyard.protocol.context import Caller, Context
 from mcp_switchyard.protocol.errors import Failure, Kind
 from mcp_switchyard.protocol.messages import Message
 from mcp_switchyard.protocol.methods import KINDS_CHANGED
+from mcp_switchyard.routing.handles import Handle
 from mcp_switchyard.upstream.feeds import Feed, Member
 from mcp_switchyard.upstream.timing import wake
 from mcp_switchyard.upstream.upstream import Change
@@ -54,12 +56,18 @@ class Listener:
         self.wanted = wanted
         self.context = context
         self.topics = {topic: True for topic, value in msgspec.to_builtins(wanted).items() if value is True}
+        self.ends_at = float(context.caller.claims.get("exp", math.inf)) if context.caller else math.inf
         self.unsent: dict[object, Message] = {}
         self.waiter: asyncio.Future[None] | None = None
 
     def list_changed(self, notification: str) -> None:
         if KINDS_CHANGED[notification][0].topic in self.topics:
             self.deliver(messages.notification(notification))
+
+    def deliver_update(self, may_read: Callable[[str], bool], message: Message) -> None:
+        """It may be for a part of what was subscribed to, which has rules of its own."""
+        if may_read(json.text(message.params.get("uri")) or ""):
+            self.deliver(message)
 
     def deliver(self, message: Message, task_ids: dict[str, str] | None = None) -> None:
         subject = json.text(message.params.get("taskId" if task_ids else "uri"))
@@ -88,8 +96,11 @@ class Hub:
                 if is_for_all or change.concerns(change.upstream.credentials.of(context).key, context.owner):
                     listener.list_changed(change.notification)
 
-    def reloaded(self) -> None:
+    def reloaded(self, before: Settings) -> None:
         for listener in self.listeners:
+            caller = listener.context.caller
+            if _credential(before, caller) != _credential(self._current().settings, caller):
+                listener.ends_at = 0
             for notification in KINDS_CHANGED:
                 listener.list_changed(notification)
             wake(listener.waiter)
@@ -104,20 +115,18 @@ class Hub:
         if listener.wanted.task_ids:
             require_tasks(context)
         stamp = {meta.SUBSCRIPTION_ID: request.id}
-        expiry = context.caller.claims.get("exp") if context.caller else None
-        ends_at = expiry if isinstance(expiry, int | float) else math.inf
 
         async def emit(message: Message) -> None:
             await context.emit(messages.replace(message, params=meta.updated(message.params, stamp)))
 
         joined, gateway, timer = contextlib.ExitStack(), None, None
-        if ends_at < math.inf:
+        if listener.ends_at < math.inf:
             timer = asyncio.get_running_loop().call_later(
-                ends_at - time.time() + 0.01, lambda: wake(listener.waiter)
+                listener.ends_at - time.time() + 0.01, lambda: wake(listener.waiter)
             )
         self.listeners.add(listener)
         try:
-            while not self._is_closed and time.time() < ends_at:
+            while not self._is_closed and time.time() < listener.ends_at:
                 if gateway is not self._current():
                     is_first, gateway = gateway is None, self._current()
                     with joined:  # the old subscriptions are left only once the new ones are live
@@ -138,6 +147,21 @@ class Hub:
         return messages.response(request.id, {"resultType": methods.COMPLETE_RESULT, "_meta": stamp})
 
 
+def _may_read(gateway: "Gateway", upstream: str, context: Context, uri: str) -> bool:
+    plan = gateway.names.plan_of_follow_up(methods.LISTEN, Handle(upstream, "", methods.READ_RESOURCE, uri))
+    is_evasive = gateway.names.router.is_evasive((methods.LISTEN, methods.READ_RESOURCE), uri)
+    return upstream in plan.course(context).permitted and not is_evasive
+
+
+def _credential(settings: Settings, caller: Caller | None) -> object:
+    """What a configuration checks this caller by."""
+    if not isinstance(settings.auth, Auth):
+        return None
+    if caller is None:
+        return settings.auth
+    return settings.auth.jwt if caller.token else settings.auth.api_keys.get(caller.name)
+
+
 async def _join(gateway: "Gateway", listener: Listener, joined: contextlib.ExitStack) -> dict[str, object]:
     """Joins the upstreams' feeds, and returns the part of the filter that will be honoured."""
     context, wanted = listener.context, listener.wanted
@@ -152,7 +176,11 @@ async def _join(gateway: "Gateway", listener: Listener, joined: contextlib.ExitS
 
     feeds: list[tuple[Feed, dict[str, str]]] = []  # with the client's name for each subject
     for name, subjects in uris.items():
-        member = Member(context, listener.deliver, uris=frozenset(subjects))
+        member = Member(
+            context,
+            partial(listener.deliver_update, partial(_may_read, gateway, name, context)),
+            uris=frozenset(subjects),
+        )
         feeds.append(
             (
                 joined.enter_context(gateway.upstreams[name].subscription(member)),

@@ -64,6 +64,8 @@ class Lists:
         if stale:
             fetched = await catalog.collect(map(shelves.__getitem__, stale), context)
             outcomes.update(zip(stale, fetched, strict=True))
+            if self._names.successor:  # there was a reload meanwhile
+                return await self._names.successor(request, context)
             now = monotonic()
 
         parts: dict[str, Contents] = {}

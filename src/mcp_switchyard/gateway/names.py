@@ -1,6 +1,6 @@
 """Who owns a name, and the plan for it. Worked out once for each name, until the catalog changes."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import lru_cache
 
 from msgspec import Struct
@@ -11,7 +11,9 @@ from mcp_switchyard.catalog.entries import Entry, original_name, public_name
 from mcp_switchyard.catalog.lock import Lock
 from mcp_switchyard.config.settings import Settings
 from mcp_switchyard.protocol import methods
+from mcp_switchyard.protocol.context import Context
 from mcp_switchyard.protocol.errors import Failure, Kind, quote
+from mcp_switchyard.protocol.messages import Message
 from mcp_switchyard.protocol.methods import ListKind
 from mcp_switchyard.routing.conditions import Paths
 from mcp_switchyard.routing.handles import Handle
@@ -27,7 +29,9 @@ GUARDED_AS = {
     ListKind.RESOURCES: methods.READ_RESOURCE,
     ListKind.TEMPLATES: methods.READ_RESOURCE,
 }
-CLASH_FIX = "Give one upstream a `prefix` or a `rename`, or add a rule with `to` for the name."
+CLASH_FIX = (
+    "Give one upstream `prefix: x_` or `rename: {name: new_name}`, or add a rule with `to` for the name."
+)
 
 _LOCKED = Claim(-1, is_gained=False)
 _template = lru_cache(maxsize=20_000)(compile_template)
@@ -45,6 +49,7 @@ class Names:
     def __init__(self, settings: Settings, catalog: Catalog, lock: Lock | None) -> None:
         self.router = Router(settings)
         self.lock = lock
+        self.successor: Callable[[Message, Context], Awaitable[Message]] | None = None  # set by a reload
         self.blocks_drift = lock is not None and settings.schemas.on_drift == "block"
         self.only = list(settings.upstreams) if len(settings.upstreams) == 1 else []
         self._upstreams = settings.upstreams
@@ -75,6 +80,7 @@ class Names:
         if kind and kind.key != "name" and name and self.router.is_evasive(guarded, name):
             return Standing(Plan([], [], [], set(), self.router.admitted), {}, [], {})
         claims = self._claims(kind, name) if kind and name else {}
+        claims = {each: claim for each, claim in claims.items() if each in self._upstreams}
         owners = earliest(claims) or self.only
         named = self.router.named(guarded, name, owners)
         if named and named.issuperset(owners) and _LOCKED not in claims.values():
@@ -89,8 +95,11 @@ class Names:
             had = {upstream: self._bindings_had(upstream, name) for upstream in {*owners, *named}}
         plan = self.router.plan(guarded, name, owners, offering, frozenset().union(*had.values()))
         standing = Standing(plan, claims, owners, had)
+        is_listed = (
+            kind and name in self._catalog.claims[kind].by_name
+        )  # a URI that fits a template is a client's
         if (
-            kind
+            is_listed
             and len(claims) > 1
             and (rivals := self.rivals(standing))
             and (name, *rivals) not in self._reported

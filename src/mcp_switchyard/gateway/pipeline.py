@@ -1,12 +1,12 @@
 """The path of a request that goes to an upstream."""
 
-from collections.abc import Awaitable, Mapping
+from collections.abc import Mapping
 from time import monotonic
 
 from mcp_switchyard.catalog.catalog import Catalog
 from mcp_switchyard.config.settings import Settings
 from mcp_switchyard.gateway import checks, rates
-from mcp_switchyard.gateway.follow_ups import FollowUps, Resumed
+from mcp_switchyard.gateway.follow_ups import FollowUps
 from mcp_switchyard.gateway.jobs import Job
 from mcp_switchyard.gateway.names import Names, bound_paths
 from mcp_switchyard.gateway.offers import Offer, Offers
@@ -42,15 +42,22 @@ class Pipeline:
         self.follow_ups = FollowUps(settings)
         self._validation = validation if settings.schemas.validate_arguments else None
         self._runtime = runtime
+        self._names = names
 
     async def forward(self, job: Job) -> Message:
-        offer = self.find_definition(job) or await self.fetch_definition(job)
-        if not self.check_parameter_headers(job, offer, is_final=False):
-            await self.offers.renew(offer, job.context, monotonic(), patient=False)
-            offer = await self.fetch_definition(job)
-            self.check_parameter_headers(job, offer, is_final=True)
+        try:
+            offer = self.find_definition(job) or await self.fetch_definition(job)
+            if not self.check_parameter_headers(job, offer, is_final=False):
+                await self.offers.renew(offer, job.context, monotonic(), patient=False)
+                offer = await self.fetch_definition(job)
+                self.check_parameter_headers(job, offer, is_final=True)
+        except Failure:
+            if self._names.successor is None:
+                raise
+        if self._names.successor:  # there was a reload while it waited for a list
+            return await self._names.successor(job.request, job.context)
         target = self.route(job, offer) or await self.targets.unlisted(offer, job.request.method, job.context)
-        if offer.standing.plan.limits and not (job.resumed and await self._is_paid(job, job.resumed)):
+        if offer.standing.plan.limits:
             await self.limit(job, offer)
         return await self.send(job, offer, target, self.derive_headers(job, target), may_resend=True)
 
@@ -109,12 +116,13 @@ class Pipeline:
             raise Failure(Kind.EXCHANGE_LOST, message, "Begin again without requestState.")
         return job.resumed.handle.upstream
 
-    def limit(self, job: Job, offer: Offer) -> Awaitable[None]:
-        limits = offer.standing.plan.limits
-        return rates.charge(self._runtime, limits, job.name, job.arguments, job.paths, job.context)
-
-    async def _is_paid(self, job: Job, resumed: Resumed) -> bool:
-        return await rates.spend_round(self._runtime, resumed.handle.nonce) or job.context.is_follow_up
+    async def limit(self, job: Job, offer: Offer) -> None:
+        job.paid = await rates.spend_round(self._runtime, job.resumed.handle.nonce) if job.resumed else set()
+        if not job.context.is_follow_up:
+            limits = offer.standing.plan.limits
+            await rates.charge(
+                self._runtime, limits, job.name, job.arguments, job.paths, job.context, job.paid
+            )
 
     def derive_headers(self, job: Job, target: Target) -> str:
         """From the target's own definition, which may not be the one that the client is shown."""
@@ -146,13 +154,13 @@ class Pipeline:
         if reply.result is None:
             return await self._after_error(job, offer, call, reply, headers if may_resend else None)
         if reply.result.get("resultType", COMPLETE_RESULT) != COMPLETE_RESULT:
-            await self._wrap_follow_up(job, offer, call, reply.result)
+            await self._wrap_follow_up(job, call, reply.result)
         return reply
 
-    async def _wrap_follow_up(self, job: Job, offer: Offer, call: Call, result: Members) -> None:
+    async def _wrap_follow_up(self, job: Job, call: Call, result: Members) -> None:
         began = Handle(job.context.upstream, call.replica or "", job.request.method, job.name)
-        if (nonce := self.follow_ups.wrap(result, began, job.context)) and offer.standing.plan.limits:
-            await rates.grant_round(self._runtime, nonce)
+        if (nonce := self.follow_ups.wrap(result, began, job.context)) and job.paid:
+            await rates.grant_round(self._runtime, nonce, job.paid)
 
     async def _after_error(
         self, job: Job, offer: Offer, call: Call, reply: Message, headers: str | None

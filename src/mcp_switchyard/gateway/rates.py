@@ -4,14 +4,14 @@ import math
 import secrets
 from collections.abc import Iterable
 
+import msgspec
+
 from mcp_switchyard.protocol.arguments import Arguments
 from mcp_switchyard.protocol.context import Context
 from mcp_switchyard.protocol.errors import Failure, Kind
 from mcp_switchyard.routing.conditions import Paths
 from mcp_switchyard.routing.rules import Limit
 from mcp_switchyard.upstream.runtime import Runtime
-
-_GRANTED = b"granted"
 
 
 async def charge(
@@ -21,11 +21,15 @@ async def charge(
     arguments: Arguments,
     paths: Paths,
     context: Context,
+    paid: set[str],
 ) -> None:
+    """Adds to `paid`, and charges no bucket that was in it."""
+    already = paid.copy()
     for limit in limits:
         if not limit.matches(context, arguments, paths):
             continue
-        if wait := await runtime.state.hit(limit.rate, limit.bucket(context, name, arguments, paths)):
+        paid.add((bucket := limit.bucket(context, name, arguments, paths)) + limit.rate)
+        if bucket + limit.rate not in already and (wait := await runtime.state.hit(limit.rate, bucket)):
             runtime.metrics.rate_limited.add(limit.id)
             context.rule, context.decision = limit.id, "limit"
             seconds = math.ceil(wait)
@@ -33,12 +37,15 @@ async def charge(
             raise Failure(Kind.RATE_LIMITED, f"Over the rate limit of {limit.rate}", hint, headers=headers)
 
 
-async def grant_round(runtime: Runtime, nonce: str) -> None:
-    """An exchange is charged once, so its next round is free. Only once: a client could replay it."""
-    await runtime.state.put(f"round:{nonce}", _GRANTED, runtime.limits.input)
+async def grant_round(runtime: Runtime, nonce: str, paid: set[str]) -> None:
+    """An exchange is charged once, so its next round is free in the buckets that it has paid into."""
+    await runtime.state.put(f"round:{nonce}", msgspec.json.encode(paid), runtime.limits.input)
 
 
-async def spend_round(runtime: Runtime, nonce: str) -> bool:
+async def spend_round(runtime: Runtime, nonce: str) -> set[str]:
+    """Those buckets, but only the first time: a client could replay the round."""
     state, mark = runtime.state, secrets.token_bytes(8)
-    is_granted = await state.get(f"round:{nonce}") == _GRANTED
-    return is_granted and await state.add(f"round-spent:{nonce}", mark, runtime.limits.input) == mark
+    granted = await state.get(f"round:{nonce}")
+    if granted and await state.add(f"round-spent:{nonce}", mark, runtime.limits.input) == mark:
+        return msgspec.json.decode(granted, type=set[str])
+    return set()

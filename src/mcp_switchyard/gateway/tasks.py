@@ -46,7 +46,7 @@ class Tasks:
         # The call that began the task has paid for it, unless a limit names this method.
         limits = self._names.router.limits.covering((request.method,), None)
         limits = [each for each in limits if each.match.method and not each.bindings]
-        await rates.charge(upstream.runtime, limits, None, nothing, {}, context)
+        await rates.charge(upstream.runtime, limits, None, nothing, {}, context, set())
 
         lines = checks.derive(task.value, {}, upstream.runtime.limits.header) + checks.passed_on(
             context, None

@@ -101,7 +101,7 @@ class Validation:
     async def _in_worker(self, entry: Entry, arguments: bytes) -> str:
         async with self._turn:
             try:
-                worker = self._worker = self._worker or await _start_worker()
+                worker = self._worker or await self._start()
                 assert worker.stdin and worker.stdout
                 worker.stdin.writelines((b"%d %d\n" % (len(entry.raw), len(arguments)), entry.raw, arguments))
                 if line := await asyncio.wait_for(worker.stdout.readline(), TIME_LIMIT):
@@ -120,11 +120,11 @@ class Validation:
             worker.kill()
             await worker.wait()
 
-
-async def _start_worker() -> asyncio.subprocess.Process:
-    pipe = asyncio.subprocess.PIPE
-    command = (sys.executable, "-P", "-m", f"{__package__}.validator")
-    worker = await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe, start_new_session=True)
-    assert worker.stdout
-    await asyncio.wait_for(worker.stdout.readline(), START_LIMIT)
-    return worker
+    async def _start(self) -> asyncio.subprocess.Process:
+        pipe, command = asyncio.subprocess.PIPE, (sys.executable, "-P", "-m", f"{__package__}.validator")
+        self._worker = await asyncio.create_subprocess_exec(
+            *command, stdin=pipe, stdout=pipe, start_new_session=True
+        )
+        assert self._worker.stdout
+        await asyncio.wait_for(self._worker.stdout.readline(), START_LIMIT)
+        return self._worker

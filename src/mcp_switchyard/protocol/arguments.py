@@ -27,22 +27,30 @@ class Arguments:
 
     def at(self, path: tuple[str, ...]) -> object:
         """The value at `path`. None if it is absent or null."""
-        if path in self._values or self.raw is None:
-            return self._values.get(path)
+        if path not in self._values:
+            is_leaf = len(path) == 1
+            self._values[path] = (
+                json.parse(self._member(path[0])) if is_leaf else self.child(path[0]).at(path[1:])
+            )
+        return self._values[path]
+
+    def child(self, key: str) -> "Arguments":
+        if key not in self._children:
+            self._children[key] = Arguments(self._member(key), key)
+        return self._children[key]
+
+    def _member(self, key: str) -> Raw | None:
         members = self._members or self.open()
-        if members is None:  # some servers would parse a string here, and find what no rule saw
+        if members is None:
+            if self.raw is None:
+                return None
+            # Some servers would parse a string here, and find what no rule saw.
             message = f"{quote(self._name)} is not an object with readable keys"
             raise Failure(Kind.INVALID_PARAMS, message, "Send it as a JSON object.")
-        key = path[0]
         raw = members.get(key)
         if self._folded.count(json.fold(key)) > (raw is not None):
             raise case_variant(key)
-        if len(path) == 1:
-            value = self._values[path] = json.parse(raw)
-            return value
-        if key not in self._children:
-            self._children[key] = Arguments(raw, key)
-        return self._children[key].at(path[1:])
+        return raw
 
     def collapsed(self) -> Raw | None:
         """The object with only the last of any repeated key on a path that was read. None if none was."""

@@ -94,6 +94,7 @@ class Context(Struct):
     tool_label: str = ""
     name: str | None = None
     upstream: str = ""
+    bad_header: str | None = None  # one that is missing or mismatched, served or not
     rule: str | None = None
     decision: str | None = None
     upstream_seconds: float = 0.0

@@ -47,5 +47,9 @@ class Handles:
         return _text(hmac.digest(self._key, message, "sha256")[:16])
 
 
+def is_handle(value: object) -> bool:
+    return isinstance(value, str) and value.startswith(f"{_FORMAT}.")
+
+
 def _text(data: bytes) -> str:
     return urlsafe_b64encode(data).rstrip(b"=").decode()

@@ -19,7 +19,12 @@ _STATUSES_FOR_LEGACY = {
     Kind.OVERLOADED,
     Kind.HEADER_MISMATCH,
 }
-_QUOTING_THE_NAME = {Kind.UNKNOWN_NAME, Kind.DENIED, Kind.NO_ROUTE}  # a whole URI does not belong in the log
+_QUOTING_THE_NAME = {
+    Kind.UNKNOWN_NAME,
+    Kind.DENIED,
+    Kind.NO_ROUTE,
+    Kind.NAME_CLASH,
+}  # a whole URI does not belong in the log
 _CUT_OFF = {
     "stalled": Failure(
         Kind.STALLED, "The client neither sent nor read for too long", "See limits.stalled_client."

@@ -17,7 +17,6 @@ from mcp_switchyard.upstream import calls
 from mcp_switchyard.upstream.runtime import Runtime
 
 MAX_ROUNDS = 100
-MAX_QUESTIONS = 100
 EMPTY_ROUND_PAUSE = 0.1
 
 
@@ -43,7 +42,9 @@ class Questions:
                     raise Failure(
                         Kind.NOT_ACCEPTABLE, "The upstream asks for input, which needs a stream", hint
                     )
-                params = request.params | {"requestState": reply.result["requestState"]}
+                params = request.params | {
+                    key: reply.result[key] for key in reply.result.keys() & {"requestState"}
+                }
                 if asked:
                     params["inputResponses"] = json.raw(await self._ask(asked, context))
                 else:
@@ -59,8 +60,8 @@ class Questions:
             raise
 
     async def _ask(self, asked: Members, context: Context) -> dict[str, Members]:
-        if len(asked) > MAX_QUESTIONS:
-            raise calls.bad_reply(f"it asks more than {MAX_QUESTIONS} questions at once")
+        if len(asked) > inputs.MAX_QUESTIONS:
+            raise calls.bad_reply(f"it asks more than {inputs.MAX_QUESTIONS} questions at once")
         questions = {key: self._question(raw, context) for key, raw in asked.items()}
         answers: dict[str, Members] = {}
         seconds, loop = self._runtime.limits.input, asyncio.get_running_loop()

@@ -38,7 +38,7 @@ class Origins:
         origin = headers.get(hdrs.ORIGIN)
         is_listed = origin is not None and origin.isascii() and self._is_listed(origin.lower())
         if origin is not None and not is_listed and not is_loopback(host_of(origin)):
-            hint = "Add it to `allowed_origins`."
+            hint = "Add it to `allowed_origins` or --allowed-origin."
             raise Failure(Kind.FOREIGN_ORIGIN, f"The origin {quote(origin)} is not allowed", hint)
         if self._checks_host and (host := headers.get(hdrs.HOST)) != self._good_host and host is not None:
             self.check_host(host)
@@ -54,7 +54,7 @@ class Origins:
         if self._checks_host and not (
             is_loopback(name) or self._is_known_host(name) or self._is_known_host(host.lower())
         ):
-            hint = "Add it to `allowed_hosts`, or have the proxy in front send the gateway's own address."
+            hint = "Add it to `allowed_hosts` or --allowed-host, or have the proxy in front send localhost."
             raise Failure(Kind.FOREIGN_ORIGIN, f"The host {quote(host)} is not allowed", hint)
 
 

@@ -87,5 +87,7 @@ class Recorder:
                 context.rule,
                 context.decision,
                 exchange.error,
+                context.bad_header,
+                context.bad_header and ascii(context.headers.get("User-Agent", ""))[1:-1][:MAX_TEXT],
             )
         )

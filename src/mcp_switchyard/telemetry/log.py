@@ -84,6 +84,8 @@ class RequestLine(msgspec.Struct, omit_defaults=True, gc=False):
     rule: str | None = None
     decision: str | None = None
     error: str | None = None
+    bad_header: str | None = None
+    user_agent: str | None = None  # only with a bad header, to find the client that sends it
 
 
 class RequestLog:

@@ -44,6 +44,14 @@ class NotUnderstood(Failure):
         self.status = status
 
 
+class NotOpened(Failure):
+    """A session could not be opened. That may concern one caller alone."""
+
+    def __init__(self, cause: str) -> None:
+        like = unavailable(cause)
+        super().__init__(like.kind, like.message, like.hint)
+
+
 def own_request(
     method: str, params: Mapping[str, object] | None = None, capabilities: Capabilities = NO_CAPABILITIES
 ) -> Message:

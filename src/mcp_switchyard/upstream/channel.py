@@ -1,7 +1,6 @@
 """A conversation that many calls share. It gives each an id of its own, and finds whose a message is."""
 
 import asyncio
-import contextlib
 import itertools
 import math
 from collections import deque
@@ -21,7 +20,7 @@ from mcp_switchyard.upstream.timing import wake
 Hear = Callable[[Message], Awaitable[None]]
 
 MAX_BACKLOG = 1000  # notifications kept for a client that reads slowly; the oldest go first
-AFTER_CANCEL = 2.0  # how long a cancelled call may still be the one that asks for input
+AFTER_CANCEL = 2.0  # how long an anonymous cancelled call may still be the one that asks for input
 _ids = itertools.count(1)
 
 
@@ -55,7 +54,8 @@ class Channel:
         self.on_news: Callable[[Message], None] = lambda message: None  # what belongs to no call
         self.on_closed: Callable[[], None] = lambda: None
         self._pending: dict[str, Pending] = {}
-        self._cancelled: deque[tuple[object, float]] = deque(maxlen=256)
+        self._cancelled: dict[str, tuple[object, float]] = {}  # whose each was, and until when it may ask
+        self._identified: set[object] = set()  # of the owners with an identity that it has served, up to two
 
     async def post(self, message: Message, call: Call) -> None:
         """Sends a message with the credentials of `call`."""
@@ -72,6 +72,8 @@ class Channel:
             pending.progress_token = token
             params = meta.updated(params, {"progressToken": pending.id})
         self._pending[pending.id] = pending
+        if len(self._identified) < 2 and _is_identified(pending):
+            self._identified.add(_owner(pending))
         try:
             return await self._exchange(messages.replace(request, id=pending.id, params=params), pending)
         except BaseException as error:
@@ -105,7 +107,10 @@ class Channel:
 
     def _cancel(self, pending: Pending) -> None:
         if _takes_input(pending):
-            self._cancelled.append((_owner(pending), monotonic()))
+            # A server may ignore a cancellation. Between anonymous clients there is less to keep apart.
+            now, wait = monotonic(), self.runtime.limits.input if _is_identified(pending) else AFTER_CANCEL
+            self._cancelled = {id: each for id, each in self._cancelled.items() if each[1] > now}
+            self._cancelled[pending.id] = _owner(pending), now + wait
         self.post_soon(messages.notification(methods.CANCELLED, {"requestId": pending.id}), pending.call)
 
     def post_soon(self, message: Message, call: Call) -> None:
@@ -114,16 +119,22 @@ class Channel:
 
     def receive_line(self, line: bytes) -> bool:
         """Returns whether it was a message."""
-        with contextlib.suppress(Failure):
+        try:
             self.receive(messages.decode(line))
-            return True
-        return False
+        except Failure:
+            members = json.members(json.mask_surrogates(line))
+            if "method" not in members and (pending := self._pending.get(json.text(members.get("id")) or "")):
+                pending.fail(calls.bad_reply("it is not a JSON-RPC response"))
+            return False
+        return True
 
     def receive(self, message: Message) -> None:
         pending = self.recipient(message) if message.method else self._pending.get(str(message.id))
         if pending:
             pending.inbox.append(message)
             wake(pending.waiter)
+        elif not message.method:
+            self._cancelled.pop(str(message.id), None)
 
     def recipient(self, message: Message, carrier: Pending | None = None) -> Pending | None:
         """Whose request or notification this is. `carrier` is the call on whose stream it came."""
@@ -145,18 +156,23 @@ class Channel:
             "ping",
             methods.RESOURCE_UPDATED,
         )
-        pending = None if is_news else carrier or self._only_asker()
+        pending = None if is_news else carrier or self._only_asker(message)
         if pending is None:
             self.on_news(message)
         return pending
 
-    def _only_asker(self) -> Pending | None:
+    def _only_asker(self, message: Message) -> Pending | None:
         """The newest call that could have caused a message, if all that could have are one owner's."""
         candidates = list(filter(_takes_input, self._pending.values()))
         if not candidates or self.is_private:
             return candidates[-1] if candidates else None
-        since = monotonic() - AFTER_CANCEL
-        owners = {*map(_owner, candidates), *(owner for owner, when in self._cancelled if when > since)}
+        now = monotonic()
+        owners = {
+            *map(_owner, candidates),
+            *(owner for owner, until in self._cancelled.values() if until > now),
+        }
+        if message.method == methods.LOG:  # unlike a question, it may come after its call has ended
+            owners |= self._identified
         return candidates[-1] if len(owners) == 1 and self.may_tie else None
 
     def lost(self, failure: Failure) -> None:
@@ -170,6 +186,11 @@ class Channel:
 def _takes_input(pending: Pending) -> bool:
     method = methods.METHODS.get(pending.call.request.method)
     return not pending.call.is_own and (method is None or method.takes_input)
+
+
+def _is_identified(pending: Pending) -> bool:
+    context = pending.call.context
+    return context.owner is not None and context.owner != context.session
 
 
 def _owner(pending: Pending) -> object:

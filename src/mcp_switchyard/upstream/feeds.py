@@ -154,7 +154,11 @@ class Feed:
             if (
                 members is None and message.method == methods.RESOURCE_UPDATED
             ):  # a part of what was subscribed to
-                members = {each for each in self.members if subject.startswith(tuple(each.uris))}
+                members = {
+                    each
+                    for each in self.members
+                    if subject.startswith(tuple(uri.rstrip("/") + "/" for uri in each.uris))
+                }
             for member in members or ():
                 member.deliver(message)
 

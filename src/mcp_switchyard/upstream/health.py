@@ -4,6 +4,7 @@ from collections.abc import Callable
 from time import monotonic
 
 from mcp_switchyard.protocol.errors import Failure, Kind
+from mcp_switchyard.upstream.calls import NotOpened
 from mcp_switchyard.upstream.timing import backoff
 
 PROBE_EVERY = 5.0  # while it is up and has no traffic
@@ -43,7 +44,8 @@ class Health:
             return
         if failure.kind.fault == "upstream":
             self.last_error = failure.message
-        if failure.kind is Kind.UPSTREAM_UNAVAILABLE or (is_probe and failure.sent):
+        is_strike = failure.sent or (isinstance(failure, NotOpened) and not self._is_process)
+        if is_probe if is_strike else failure.kind is Kind.UPSTREAM_UNAVAILABLE:
             self.probe_at = now + self._delays()
             # A refused connection costs nothing to try again. One that hangs does.
             self._pause = self.probe_at - now if self._is_process else min(4 * (now - began), MAX_PAUSE)
@@ -52,7 +54,7 @@ class Health:
             if self.is_up is not False:
                 self.is_up = False
                 self._on_change()
-        elif not failure.sent:
+        elif not is_strike:
             self.answered(now)  # a 401 or a 429 is an answer
         else:
             self.probe_at = min(self.probe_at, now + 0.5)

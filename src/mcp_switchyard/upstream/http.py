@@ -90,10 +90,11 @@ class Pool:
             if status not in (307, 308):
                 raise _misdirected(f"it redirects with HTTP {status}, which would drop the body")
             moved = self.same_origin(location.decode(errors="replace"), url)
-            if url is not None:
-                url = moved
-            else:
+            # Only a trailing slash is remembered. Any other redirect may be for now, or for this caller.
+            if url is None and _without_slash(moved) == _without_slash(self.url):
                 self.url, self._start = moved, self._start_of(moved)
+            else:
+                url = moved
         raise _misdirected("it redirects in a loop")
 
     def same_origin(self, reference: str, base: URL | None = None) -> URL:
@@ -187,6 +188,10 @@ def os_failure(error: OSError) -> Failure:
     else:
         cause = error.strerror or str(error) or "the connection was reset"
     return calls.unavailable(cause)
+
+
+def _without_slash(url: URL) -> tuple[str, str]:
+    return url.raw_path.rstrip("/"), url.raw_query_string
 
 
 def _misdirected(cause: str) -> Failure:

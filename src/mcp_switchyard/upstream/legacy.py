@@ -56,7 +56,7 @@ class Legacy:
             try:
                 return await session.send(call, ask)
             except NotUnderstood as refused:
-                if refused.status >= 500 or not (may_reopen and await session.is_forgotten()):
+                if not (may_reopen and await session.is_forgotten(refused)):
                     if refused.reply is None:
                         raise
                     return refused.reply
@@ -99,8 +99,8 @@ class Legacy:
         except (Failure, TimeoutError) as error:
             self._site.sessions.end(session)
             if isinstance(error, TimeoutError):
-                raise calls.unavailable(f"it did not start within {seconds:g} s") from None
-            raise calls.unavailable(f"initialize failed. {error.message}") if error.sent else error from None
+                raise calls.NotOpened(f"it did not start within {seconds:g} s") from None
+            raise calls.NotOpened(f"initialize failed. {error.message}") if error.sent else error from None
 
     async def _connect(self, session: Session, key: Key | None, call: Call) -> None:
         is_shared = self._site.settings.sessions == "shared"

@@ -7,7 +7,7 @@ from time import monotonic
 
 from yarl import URL
 
-from mcp_switchyard.protocol import messages
+from mcp_switchyard.protocol import messages, meta
 from mcp_switchyard.protocol.errors import Failure, Kind
 from mcp_switchyard.protocol.messages import Message
 from mcp_switchyard.upstream import calls, replies
@@ -79,8 +79,9 @@ class StreamableChannel(HttpChannel):
         deadline = monotonic() + pending.call.timeout
         connection = await self._post(request, pending.call)
         if request.method == "initialize":
-            self.session_id = connection.headers.get(b"mcp-session-id", b"").decode(
-                "utf-8", "surrogateescape"
+            self.join(
+                connection.headers.get(b"mcp-session-id", b"").decode("utf-8", "surrogateescape"),
+                meta.LEGACY[0],
             )
         last_id, empty_resumes = None, 0
         while True:

@@ -27,7 +27,8 @@ from mcp_switchyard.upstream.sessions import Key
 from mcp_switchyard.upstream.site import Site
 
 PATIENCE = 2.0  # with a silent answer to server/discover, before initialize is tried too
-GUESS_LIFETIME = 60.0  # of an era that was taken from silence or a 5xx
+GUESS_LIFETIME = 60.0
+_STATUSES_OF_OTHER_ERA = (400, 404, 405, 406, 415)
 
 
 class Replica:
@@ -50,7 +51,8 @@ class Replica:
         self.pool = Pool(runtime, url, tls, settings.socket) if url else None
         self._site = site
         self._meetings: dict[str, asyncio.Task[Link]] = {}
-        self._guessed_at = math.inf
+        self.ask_again_at = math.inf  # for its era
+        self._is_verdict = self._was_modern = False
 
         if pool := self.pool:
             relays = settings.forwards_authorization
@@ -82,9 +84,12 @@ class Replica:
             return await link.send(call)
         except NotUnderstood as refused:
             # The request was not read, so it can be sent again if the server has changed its era.
-            if self._site.settings.era == "auto" and call.request.method != methods.LISTEN:
+            may_be_unread = (
+                refused.status in (0, *_STATUSES_OF_OTHER_ERA) and call.request.method != methods.LISTEN
+            )
+            if may_be_unread and self._site.settings.era == "auto":
                 try:
-                    if (other := await self._meet(call)) is not link:
+                    if (other := await self._meet(call)) is not link and self._is_verdict:
                         self._site.runtime.metrics.retries.add(self._site.name, "era")
                         return await other.send(call)
                 except NotUnderstood:
@@ -141,7 +146,10 @@ class Replica:
             self._end_sessions()
             if isinstance(self.modern, stdio.ModernProcess) and self.modern.process:
                 self.modern.process.on_closed = self._forget_era
-        self._guessed_at = monotonic() if is_modern is None else math.inf
+        self._is_verdict, self._was_modern = is_modern is not None, self._was_modern or bool(is_modern)
+        # A modern server that seems to have turned legacy may only have had a bad moment.
+        is_in_doubt = not is_modern and (self._was_modern or not self._is_verdict)
+        self.ask_again_at = monotonic() + GUESS_LIFETIME if is_in_doubt else math.inf
         self.link = self.modern if is_modern else self.legacy
         return self.link
 
@@ -151,13 +159,15 @@ class Replica:
     async def probe(self, call: Call) -> None:
         """Raises unless it answers. No session or process is started, unless one has failed to start."""
         settings = self._site.settings
+        if is_due := self.ask_again_at <= monotonic():
+            self.ask_again_at = monotonic() + GUESS_LIFETIME
         if self.pool is None:
             if not stdio.is_installed(settings):
                 raise calls.unavailable("its command was not found")
             if self.health.is_up is False:
                 await self.send(self._discover(call, self._site.runtime.limits.start))
             return
-        is_in_doubt = self.link is None or monotonic() - self._guessed_at > GUESS_LIFETIME
+        is_in_doubt = self.link is None or is_due
         if is_in_doubt or self.link is self.modern:
             verdict = await self._is_modern(self._discover(call, PATIENCE if is_in_doubt else call.timeout))
             if verdict is not None:

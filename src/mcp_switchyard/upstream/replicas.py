@@ -94,7 +94,7 @@ class Replicas:
                     for url in filter(self._may_have_replicas, self._urls):
                         jobs[url] = jobs.get(url) or tasks.spawn(self._resolve(url))
                 for replica in self.all:
-                    if replica.health.probe_at <= now and replica not in jobs:
+                    if min(replica.health.probe_at, replica.ask_again_at) <= now and replica not in jobs:
                         jobs[replica] = tasks.spawn(probe(replica))
                 for replica in [each for each in self._leaving if not each.in_flight]:
                     self._leaving.remove(replica)

@@ -11,7 +11,7 @@ from msgspec import UNSET
 
 from mcp_switchyard.eras import inputs, requests
 from mcp_switchyard.protocol import errors, json, messages, meta, methods
-from mcp_switchyard.protocol.context import Context, Emit, discard
+from mcp_switchyard.protocol.context import Context, Emit
 from mcp_switchyard.protocol.errors import Failure, RpcError
 from mcp_switchyard.protocol.messages import Message
 from mcp_switchyard.upstream import calls
@@ -39,7 +39,7 @@ class Session:
         self._latest = _stand_in(call)
         self._on_change = on_change
         self._capabilities: json.Members = {}
-        self._listeners: dict[Emit, frozenset[str]] = {}
+        self._listeners: set[Emit] = set()
         self._subscribed: Counter[str] = Counter()
         self._is_verbose = False
 
@@ -67,12 +67,16 @@ class Session:
 
         return await self.channel.request(request, call, hear)
 
-    async def is_forgotten(self) -> bool:
+    async def is_forgotten(self, refused: NotUnderstood) -> bool:
         """Servers refuse a bad request and an unknown session alike. A ping tells them apart."""
+        if refused.status not in (400, 404) or (
+            refused.reply and refused.reply.error_code == errors.METHOD_NOT_FOUND
+        ):
+            return False
         try:
             await self.ask_upstream("ping", timeout=self._runtime.limits.connect)
         except Failure as failure:
-            return isinstance(failure, NotUnderstood)
+            return failure.message == refused.message  # which has the status and the code
         return False
 
     async def send(self, call: Call, ask: Ask | None) -> Message:
@@ -135,10 +139,8 @@ class Session:
         if message.method in methods.KINDS_CHANGED:
             self._on_change(message.method)
         elif message.method == methods.RESOURCE_UPDATED:
-            uri = json.text(message.params.get("uri")) or ""
-            for emit, uris in self._listeners.items():
-                if uri.startswith(tuple(uris)):
-                    self._runtime.tasks.spawn(_awaited(emit(message)))
+            for emit in self._listeners:
+                self._runtime.tasks.spawn(_awaited(emit(message)))
         elif message.method == "ping" and message.is_request:
             self.channel.post_soon(messages.response(message.id), self._latest)
         elif message.is_request:
@@ -157,13 +159,13 @@ class Session:
                 ):
                     self._subscribed[uri] += 1
                     subscribed.append(uri)
-            self._listeners[emit] = frozenset(subscribed)
+            self._listeners.add(emit)
             agreed = {"notifications": {"resourceSubscriptions": subscribed}}
             await emit(messages.notification(methods.ACKNOWLEDGED, agreed))
             await self.closed.wait()
             raise calls.disconnected("its session ended")
         finally:
-            self._listeners.pop(emit, None)
+            self._listeners.discard(emit)
             self._subscribed -= Counter(subscribed)
             for uri in subscribed:
                 if uri not in self._subscribed and self.channel.is_open:
@@ -172,7 +174,7 @@ class Session:
 
 def _stand_in(call: Call) -> Call:
     """Keeps a call's credentials, and lets go of its body and its client."""
-    return Call(messages.notification("ping"), Context(emit=discard), 0, credentials=call.credentials)
+    return Call(messages.notification("ping"), Context(), 0, credentials=call.credentials)
 
 
 async def _awaited(work: Awaitable[None]) -> None:

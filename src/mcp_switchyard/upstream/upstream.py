@@ -66,6 +66,7 @@ class Upstream:
             resource = URL(settings.url[0]).with_query(None).with_user(None)
             self._tokens = Tokens(self.runtime, settings.oauth, str(resource))
         self._retries_left = RETRY_BURST
+        self._is_closed = False
         self._feeds: dict[object, Feed] = {}
         self._watching = contextlib.ExitStack()
         self._watch: Feed | None = None
@@ -89,6 +90,8 @@ class Upstream:
     async def send(self, call: Call) -> Message:
         """Counts and times the request."""
         cap, context, runtime = self.settings.max_calls, call.context, self.runtime
+        if self._is_closed:
+            raise calls.unavailable("a reload has replaced it")
         if cap and self.in_flight >= cap and not call.is_own:
             message = f"The upstream {self.name} already has {cap} calls under way"
             raise Failure(Kind.OVERLOADED, message, "Try again shortly, or raise its `max_calls`.")
@@ -248,7 +251,7 @@ class Upstream:
     async def close(self) -> None:
         if self._maintenance:
             self._maintenance.cancel()
-        self._on_change = lambda change: None
+        self._is_closed, self._on_change = True, lambda change: None
         self._watching.close()
         for feed in self._feeds.values():
             feed.close()

@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
+from mcp_switchyard.eras.inputs import MAX_QUESTIONS
 from mcp_switchyard.protocol import json, messages, meta, methods
 from mcp_switchyard.protocol.context import Context, Emit
 from mcp_switchyard.protocol.errors import Failure, Kind
@@ -22,7 +23,6 @@ from mcp_switchyard.upstream.session import Ask
 from mcp_switchyard.upstream.timing import wake
 
 Send = Callable[[Call, Ask], Coroutine[Any, Any, Message]]
-MAX_QUESTIONS = 100
 
 
 class WaitingCall:
