@@ -237,14 +237,17 @@ async def test_a_denied_tool_cannot_be_smuggled(pairing):
     assert not any(b"delete_repo" in each.raw for each in a.received)
 
 
-async def test_the_upstream_cannot_read_a_bound_argument_differently(pairing):
+@pytest.mark.parametrize("padding", [0, 5000], ids=["short", "long"])
+async def test_the_upstream_cannot_read_a_bound_argument_differently(pairing, padding):
     nested = {"type": "object", "properties": {"zone": {"type": "string", "x-mcp-header": "Zone"}}}
     a = await pairing.upstream("a", bound("t", {"where": nested}))
     client = await pairing.connect(a, headers={"mode": "synthesize"})
     body, headers = client.build("tools/call", {"name": "t", "arguments": "ARGUMENTS"})
 
     async def call(arguments):
-        return await client.post(json.dumps(body).replace('"ARGUMENTS"', arguments).encode(), headers)
+        return await client.post(
+            json.dumps(body).replace('"ARGUMENTS"', arguments + " " * padding).encode(), headers
+        )
 
     await call('{"where": {"zone": "us"}, "where": {"zone": "us", "zon\\u0065": "eu"}}')
     assert b'"us"' not in a.got()[0].raw

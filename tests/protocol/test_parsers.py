@@ -52,7 +52,10 @@ def test_events():
 @given(documents, documents, st.sampled_from([None, 1]))
 def test_an_envelope_keeps_its_meaning(arguments, extra, indent):
     message = {"jsonrpc": "2.0", "id": 1, "method": "m", "params": {"arguments": arguments}, "extra": extra}
-    properties.envelope(json.dumps(message, indent=indent).encode())
+    call = {"jsonrpc": "2.0", "id": 1, "method": "m", "params": {"name": "n", "arguments": {"a": arguments}}}
+    for each in (message, call):
+        for padding in (b"", b" "):
+            properties.envelope(json.dumps(each, indent=indent).encode() + padding)
 
 
 @given(

@@ -1,6 +1,6 @@
 """Reading values out of a request so that no upstream can read them differently."""
 
-from msgspec import Raw
+from msgspec import Raw, Struct
 
 from mcp_switchyard.protocol import json
 from mcp_switchyard.protocol.errors import Failure, Kind, quote
@@ -13,17 +13,15 @@ def case_variant(key: str) -> Failure:
     return Failure(Kind.INVALID_PARAMS, message, f"Send the key once, spelt {quote(key)}.")
 
 
-class Arguments:
+class Arguments(Struct, eq=False):
     """An object, opened only along the paths that are read."""
 
-    __slots__ = ("_children", "_folded", "_members", "_name", "_values", "raw")
-
-    def __init__(self, raw: Raw | None, name: str = "arguments") -> None:
-        self.raw = None if raw == _NULL else raw
-        self._name = name
-        self._values: dict[tuple[str, ...], object] = {}
-        self._members: json.Members | None = None
-        self._children: dict[str, Arguments] = {}
+    raw: Raw | None
+    _name: str = "arguments"
+    _members: json.Members | None = None
+    _folded: list[str] | None = None  # its keys
+    _values: dict[tuple[str, ...], object] = {}
+    _children: dict[str, "Arguments"] = {}
 
     def at(self, path: tuple[str, ...]) -> object:
         """The value at `path`. None if it is absent or null."""
@@ -40,15 +38,16 @@ class Arguments:
         return self._children[key]
 
     def _member(self, key: str) -> Raw | None:
-        members = self._members or self.open()
+        members = self.open()
         if members is None:
-            if self.raw is None:
+            if self.raw is None or self.raw == _NULL:
                 return None
             # Some servers would parse a string here, and find what no rule saw.
             message = f"{quote(self._name)} is not an object with readable keys"
             raise Failure(Kind.INVALID_PARAMS, message, "Send it as a JSON object.")
+        folded = self._folded = self._folded or json.fold("\0".join(members)).split("\0")
         raw = members.get(key)
-        if self._folded.count(json.fold(key)) > (raw is not None):
+        if folded.count(json.fold(key)) > (raw is not None):
             raise case_variant(key)
         return raw
 
@@ -65,5 +64,4 @@ class Arguments:
         """None unless it is an object."""
         if self._members is None and self.raw is not None:
             self._members = json.members_or_none(self.raw)
-            self._folded = json.fold("\0".join(self._members or ())).split("\0")
         return self._members

@@ -1,10 +1,11 @@
 """JSON-RPC messages."""
 
+import contextlib
 from collections.abc import Mapping
 from typing import Literal, cast
 
 import msgspec
-from msgspec import UNSET, UnsetType
+from msgspec import UNSET, Raw, UnsetType
 
 from mcp_switchyard.protocol import json
 from mcp_switchyard.protocol.arguments import Arguments
@@ -86,8 +87,32 @@ def decode(data: bytes) -> Message:
     return message
 
 
+class _CallParams(msgspec.Struct, forbid_unknown_fields=True):
+    name: Raw
+    arguments: Members
+    _meta: Raw = Raw()
+
+
+class _Call(Message, gc=False):
+    params: _CallParams | None = None  # type: ignore[assignment]
+
+
+def decode_long(data: bytes) -> tuple[Message, Arguments]:
+    """The bulk of a long request is a call's arguments. Opening them in the same pass spares a second."""
+    with contextlib.suppress(ValueError, RecursionError):
+        call = msgspec.json.decode(data, type=_Call)
+        if call.params and call.method and call.result is call.error is None:
+            params = {key: value for key, value in msgspec.structs.asdict(call.params).items() if value}
+            params["arguments"] = raw = json.raw(call.params.arguments)
+            return Message("2.0", call.id, call.method, params), Arguments(
+                raw, "arguments", call.params.arguments
+            )
+    message = decode(data)
+    return message, Arguments(message.params.get("arguments"))
+
+
 def is_deeper(message: Message, arguments: Arguments, limit: int) -> bool:
-    """`arguments` are the message's own. They are opened for this, as a call's would be anyway."""
+    """`arguments` are the message's own."""
     members = dict(message.params or message.result or message.error or {})
     if (opened := arguments.open()) is not None:
         del members["arguments"]

@@ -20,19 +20,16 @@ def frame(line: bytes) -> bytes:
     return b"event: message\ndata: %b\n\n" % line
 
 
-class Parser:
+class Parser(Struct, gc=False):
     """Takes a stream in chunks of any size. Events with no data are dropped, but their id counts."""
 
-    __slots__ = ("_after_cr", "_limit", "_pending", "_size", "_started", "last_id", "retry")
-
-    def __init__(self, limit: int) -> None:
-        self.last_id: bytes | None = None
-        self.retry: float | None = None  # seconds
-        self._limit = limit
-        self._pending: list[bytes] = []
-        self._size = 0
-        self._after_cr = False
-        self._started = False
+    _limit: int
+    last_id: bytes | None = None
+    retry: float | None = None  # seconds
+    _pending: list[bytes] = []
+    _size: int = 0
+    _after_cr: bool = False
+    _started: bool = False
 
     def feed(self, chunk: bytes) -> list[Event]:
         if self._after_cr and chunk:
@@ -54,7 +51,7 @@ class Parser:
             self._pending, self._size = [], 0
         if rest:
             self._hold(rest)
-        return [event for block in blocks if (event := self._parse(block))]
+        return list(filter(None, map(self._parse, blocks)))
 
     def _hold(self, part: bytes) -> None:
         if part:

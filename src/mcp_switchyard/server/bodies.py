@@ -7,7 +7,6 @@ from aiohttp.http import HttpProcessingError
 from multidict import MultiMapping
 
 from mcp_switchyard.protocol import json, messages
-from mcp_switchyard.protocol.arguments import Arguments
 from mcp_switchyard.protocol.context import Context
 from mcp_switchyard.protocol.errors import Failure, Kind
 from mcp_switchyard.protocol.messages import Message
@@ -73,12 +72,13 @@ def parse(body: bytes, depth: int, context: Context) -> Message:
         except UnicodeDecodeError:
             raise Failure(Kind.PARSE_ERROR, "The body is not UTF-8", "Encode it as UTF-8.") from None
     try:
-        message = messages.decode(body)
+        message, context.arguments = (
+            messages.decode_long(body) if len(body) > json.SHORT else (messages.decode(body), None)
+        )
     except Failure:
         _check_depth(json.is_deeper(body, depth), depth)  # which may be why it could not be read
         raise
-    if len(body) > json.SHORT:
-        context.arguments = Arguments(message.params.get("arguments"))
+    if context.arguments:
         _check_depth(messages.is_deeper(message, context.arguments, depth), depth)
     elif body.count(b"{") + body.count(b"[") > depth:
         _check_depth(json.is_deeper(body, depth), depth)

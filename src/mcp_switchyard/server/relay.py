@@ -62,9 +62,9 @@ class Relay(Struct, eq=False):
         if transport := self.connection.transport:
             transport.abort()
 
-    def write(self, *parts: bytes) -> None:
+    def write(self, data: bytes) -> None:
         if transport := self.connection.transport:
-            self.outbox.write(transport, *parts)
+            self.outbox.write(transport, data)
 
     def _head(self, status: int, framing: str) -> bytes:
         self.status = status

@@ -11,24 +11,21 @@ LONG = 16 * 1024
 
 class Outbox:
     def __init__(self) -> None:
-        self._queued: dict[asyncio.WriteTransport, tuple[bytes, ...]] = {}
+        self._queued: dict[asyncio.WriteTransport, bytes] = {}
 
-    def write(self, transport: asyncio.WriteTransport, *parts: bytes) -> None:
+    def write(self, transport: asyncio.WriteTransport, head: bytes, body: bytes = b"") -> None:
         queued = self._queued
         if not queued:
             asyncio.get_running_loop().call_soon(self.flush)
         elif transport in queued:
-            parts = queued[transport] + parts
-        queued[transport] = parts
-        if len(parts) > 64 or len(parts[-1]) > LONG:  # so that back-pressure is felt at once
-            self.flush()
+            head = queued.pop(transport) + head
+        if len(head) + len(body) <= LONG:
+            queued[transport] = head + body
+        elif not transport.is_closing():  # at once, so that back-pressure is felt
+            transport.writelines((head, body))
 
     def flush(self) -> None:
         queued, self._queued = self._queued, {}
-        for transport, parts in queued.items():
-            if transport.is_closing():
-                continue
-            if len(parts[-1]) > LONG:
-                transport.writelines(parts)
-            else:
-                transport.write(b"".join(parts))
+        for transport, data in queued.items():
+            if not transport.is_closing():
+                transport.write(data)

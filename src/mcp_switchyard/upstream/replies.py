@@ -2,6 +2,8 @@
 
 import contextlib
 
+from msgspec import Struct
+
 from mcp_switchyard.protocol import messages, sse
 from mcp_switchyard.protocol.errors import Failure, Kind, quote
 from mcp_switchyard.protocol.messages import Message
@@ -18,20 +20,20 @@ def decode(data: bytes) -> Message:
         raise calls.bad_reply("it is not a JSON-RPC message") from None
 
 
-class Replies:
+class Replies(Struct):
     """Reads an event stream, one JSON document, or JSON lines, which some servers stream."""
 
-    __slots__ = ("_connection", "_limit", "_parts", "_ready", "_size", "endpoint", "events")
+    _connection: Connection
+    _limit: int
+    events: sse.Parser | None = None
+    endpoint: str | None = None  # where the 2024-11-05 transport takes messages
+    _ready: list[bytes | Message] = []  # the next one last
+    _parts: list[bytes] = []
+    _size: int = 0
 
-    def __init__(self, connection: Connection, limit: int) -> None:
-        media_type = connection.headers.get(b"content-type", b"").lower()
-        self.events = sse.Parser(limit) if media_type.startswith(b"text/event-stream") else None
-        self.endpoint: str | None = None  # where the 2024-11-05 transport takes messages
-        self._connection = connection
-        self._limit = limit
-        self._ready: list[bytes | Message] = []  # the next one last
-        self._parts: list[bytes] = []
-        self._size = 0
+    def __post_init__(self) -> None:
+        if self._connection.headers.get(b"content-type", b"").lower().startswith(b"text/event-stream"):
+            self.events = sse.Parser(self._limit)
 
     async def next(self) -> Message | None:
         """None at the end."""
@@ -60,7 +62,7 @@ class Replies:
                 self._ready.append(event.data)
             elif event.type == b"endpoint":
                 self.endpoint = event.data.decode(errors="replace").strip()
-        if events or chunk.endswith((b"\n", b"\r")):
+        if not self._connection.is_complete and (events or chunk.endswith((b"\n", b"\r"))):
             self._connection.consumed()
 
     def _feed_json(self, chunk: bytes) -> None:
