@@ -273,6 +273,8 @@ async def test_an_unknown_method_or_notification_goes_to_the_only_upstream(pairi
     del body["id"]
     assert (await client.post(body)).status == 202
     assert a.got("acme/happened")[0].headers["Mcp-Method"] == "acme/happened"
+    client = await pairing.connect(a, await pairing.upstream("b"))
+    assert (await client.post(body)).status == 404  # no rule says where it goes
 
 
 async def test_a_name_offered_twice_from_the_start_is_served_by_neither(pairing, caplog):

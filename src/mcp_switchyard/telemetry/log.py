@@ -22,7 +22,6 @@ def event(level: int, message: str, *, error: BaseException | None = None, **fie
     _logger.log(level, message, extra={"fields": fields}, exc_info=error)
 
 
-debug = partial(event, logging.DEBUG)
 info = partial(event, logging.INFO)
 warning = partial(event, logging.WARNING)
 error = partial(event, logging.ERROR)
