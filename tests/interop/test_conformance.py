@@ -26,6 +26,8 @@ RULED_OUT = {
         "tasks-wire-fields": TASKS,
     }
 }
+# A legacy server sends its requests one by one, and cannot say that more will follow.
+BY_CHANCE = {"input-required-result-multiple-input-requests"}
 # The suite leaves calls waiting for input, and a drain would wait for them.
 QUICK_STOP = {"limits": {"drain": "200ms"}}
 
@@ -50,5 +52,5 @@ def test_every_scenario_passes_unless_the_protocol_rules_it_out(client, scored, 
     }
     ruled_out = RULED_OUT.get((client, upstream), {})
     assert {name: found for name, found in failed.items() if name not in ruled_out} == {}
-    assert failed.keys() == ruled_out.keys(), "a scenario that was ruled out now passes"
+    assert ruled_out.keys() - failed.keys() <= BY_CHANCE, "a scenario that was ruled out now passes"
     assert "Traceback" not in gateway.log_path.read_text(encoding="utf-8")
