@@ -22,7 +22,8 @@ class Outbox:
         if len(head) + len(body) <= LONG:
             queued[transport] = head + body
         elif not transport.is_closing():  # at once, so that back-pressure is felt
-            transport.writelines((head, body))
+            transport.write(head)  # not writelines, which never pauses on early Python 3.12 and 3.13
+            transport.write(body)
 
     def flush(self) -> None:
         queued, self._queued = self._queued, {}
