@@ -1,10 +1,12 @@
 """Reload and drain."""
 
 import asyncio
+import gc
 import json
 import signal
 import ssl
 import sys
+import weakref
 
 import aiohttp
 import pytest
@@ -231,3 +233,36 @@ async def test_requests_that_wait_for_a_list_go_on_under_the_new_configuration(w
     release.set()
     x, y, names = await waiting
     assert (x.text, y.text, names) == ("a:x", "added:y", ["x", "y"])
+
+
+async def test_an_old_configuration_does_not_keep_later_ones_alive(world):
+    a = await world.upstream("a")
+    switchyard = (await world.gateway(a)).switchyard
+    first = switchyard.gateway
+    switchyard.reload(configuration(a))
+    second = weakref.ref(switchyard.gateway)
+    switchyard.reload(configuration(a))
+    gc.collect()
+    assert (first is not switchyard.gateway, second()) == (True, None)
+
+
+async def test_a_stream_that_ends_during_a_drain_keeps_the_connection_that_it_promised(world):
+    release = asyncio.Event()
+
+    async def work(received):
+        await received.progress(1)
+        await release.wait()
+        return text("done")
+
+    a = await world.upstream("a", "t", on={"t": work})
+    client = await world.connect(a)
+    switchyard, connections = client.gateway.switchyard, []
+
+    def begin_drain(message):
+        connections.extend(relay.connection for relay in switchyard.endpoint.watchdog.relays)
+        switchyard.begin_drain()
+        release.set()
+
+    assert (await client.call("t", meta={"progressToken": 1}, on_message=begin_drain)).text == "done"
+    assert connections[0].transport is not None
+    assert (await client.call("t", meta={"progressToken": 1})).headers["Connection"] == "close"

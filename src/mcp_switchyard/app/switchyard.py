@@ -114,7 +114,8 @@ class Switchyard:
             if of(settings) != of(old.settings):
                 raise ConfigError(f"{key}: changing it needs a restart.")
         self._adopt(self._build(settings, old.upstreams), self.endpoint.front)
-        old.names.successor = self.gateway.serve
+        # Not the new gateway itself: each would keep the next alive, for as long as the first lives.
+        old.names.successor = lambda request, context: self.gateway.serve(request, context)
         before, now = set(old.upstreams.values()), set(self.gateway.upstreams.values())
         for upstream in now - before:
             upstream.start()

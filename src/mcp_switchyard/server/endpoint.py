@@ -83,7 +83,15 @@ class Endpoint:
         is_routed: bool = False,
     ) -> Relay:
         runtime, request_id = self.runtime, next(self._request_ids)
-        relay = Relay(connection, head, runtime.outbox, task, request_id, monotonic(), head.should_close)
+        relay = Relay(
+            connection,
+            head,
+            runtime.outbox,
+            task,
+            request_id,
+            monotonic(),
+            head.should_close or self.is_draining,
+        )
         exchange = Exchange(relay, Context(head.headers, relay.emit, request_id), body, is_routed)
         self.watchdog.watch(relay)
         try:
@@ -96,7 +104,8 @@ class Endpoint:
             except (Exception, asyncio.CancelledError) as error:
                 endings.fail(exchange, error)
                 relay.is_closing |= not body.is_eof()
-            if self.is_draining:
+            # A stream's headers have promised to keep the connection, and a proxy will reuse it at once.
+            if self.is_draining and not relay.is_streaming:
                 relay.is_closing = True
             relay.finish(exchange.status, exchange.reply)
             if connection.writing_paused:
