@@ -17,7 +17,7 @@ from mcp_switchyard.config import ConfigError
 from tests.support.clients import Client, hear
 from tests.support.processes import free_port, gateway_process, running
 from tests.support.upstreams import text
-from tests.support.world import GATEWAY, configuration, forever, stdio_command, until
+from tests.support.world import GATEWAY, configuration, forever, sidecar_arguments, stdio_command, until
 from tests.upstream.test_stdio import processes_with
 
 
@@ -191,18 +191,7 @@ async def test_tls_on_the_listener_follows_its_certificate(world, tmp_path):
 async def test_running_out_of_files_is_survived(world):
     a, port = await world.upstream("a", "t", "hold", on={"hold": forever}), free_port()
     limited = "import resource, runpy; resource.setrlimit(resource.RLIMIT_NOFILE, (32, 64)); runpy.run_module('mcp_switchyard', run_name='__main__')"
-    argv = [
-        sys.executable,
-        "-c",
-        limited,
-        "serve",
-        "--upstream",
-        a.url,
-        "--listen",
-        f"127.0.0.1:{port}",
-        "--admin-listen",
-        "127.0.0.1:0",
-    ]
+    argv = [sys.executable, "-c", limited, *sidecar_arguments(a.url, port)]
     await world.run(running(argv, port=port))
     client = Client(world.http, f"http://127.0.0.1:{port}/mcp", "modern")
     await client.call("t")

@@ -18,7 +18,7 @@ from tests.support.browser import browser_page
 from tests.support.issuer import AUDIENCE, Issuer
 from tests.support.processes import free_port, running
 from tests.support.upstreams import tool
-from tests.support.world import GATEWAY, configuration, until
+from tests.support.world import GATEWAY, configuration, sidecar_arguments, until
 
 
 @pytest.fixture
@@ -210,16 +210,7 @@ async def test_the_sdk_client_logs_in_through_a_sidecar(world, issuer):
         )
 
     a = await world.upstream("a", "t", guard=protected)
-    argv = [
-        *GATEWAY,
-        "serve",
-        "--upstream",
-        a.url,
-        "--listen",
-        f"127.0.0.1:{port}",
-        "--admin-listen",
-        "127.0.0.1:0",
-    ]
+    argv = [*GATEWAY, *sidecar_arguments(a.url, port)]
     await world.run(running(argv, port=port))
     assert await log_in_and_call(world, f"{public}/mcp") == "a:t"
 

@@ -134,6 +134,10 @@ class World:
         return value
 
 
+def sidecar_arguments(url, port):
+    return ["serve", "--upstream", url, "--listen", f"127.0.0.1:{port}", "--admin-listen", "127.0.0.1:0"]
+
+
 async def command(*arguments, program=GATEWAY, **options):
     """The exit status, and all that was printed."""
     pipes = {"stdout": asyncio.subprocess.PIPE, "stderr": asyncio.subprocess.STDOUT}

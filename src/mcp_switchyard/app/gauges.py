@@ -33,7 +33,7 @@ def connect(
     def count_tools(gauge: Gauge, test: Callable[[str, Entry], object]) -> None:
         def count(upstream: Upstream) -> int:
             listing = tools(upstream)
-            entries = (*listing.contents.entries.values(), *listing.contents.nameless) if listing else ()
+            entries = listing.contents.with_nameless if listing else ()
             return sum(1 for entry in entries if test(upstream.name, entry))
 
         each_upstream(gauge, count)

@@ -100,7 +100,8 @@ class Switchyard:
 
     def _adopt(self, gateway: Gateway, previous: Front | None) -> None:
         for upstream in gateway.upstreams.values():
-            self._identities.setdefault(upstream, _identity(upstream.settings))
+            if upstream not in self._identities:
+                self._identities[upstream] = _identity(upstream.settings)
             self.metrics.expect(upstream.name)
         self.runtime.limits = gateway.settings.limits
         self._request_log.configure(gateway.settings.log)

@@ -38,6 +38,10 @@ class Contents:
             if entry.original and (entry.name not in self.entries or entry.is_renamed):
                 self.entries[entry.name] = entry
 
+    @property
+    def with_nameless(self) -> tuple[Entry, ...]:
+        return (*self.entries.values(), *self.nameless)
+
 
 class Reading(Struct):
     pages: list[Raw] = []

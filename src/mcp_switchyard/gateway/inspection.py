@@ -59,7 +59,7 @@ def upstream_report(gateway: Gateway, upstream: Upstream) -> UpstreamReport:
 def _tools(gateway: Gateway) -> Iterator[tuple[str, Entry]]:
     for upstream, shelf in gateway.catalog.shelves[ListKind.TOOLS].items():
         contents = impersonal(shelf)
-        for entry in (*contents.entries.values(), *contents.nameless) if contents else ():
+        for entry in contents.with_nameless if contents else ():
             yield upstream, entry
 
 

@@ -167,7 +167,7 @@ class Names:
 def bound_paths(standing: Standing, name: str | None, entries: Mapping[str, Entry]) -> Paths:
     """Where the bindings are that rules and limits rely on. Raises rather than guess."""
     if standing.paths[0] != entries:
-        standing.paths = entries, _bound_paths(standing, name, entries) if standing.plan.relies_on else {}
+        standing.paths = entries, _bound_paths(standing, name, entries)
     return standing.paths[1]
 
 
