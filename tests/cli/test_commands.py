@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 import yaml
@@ -181,3 +182,44 @@ def test_import_names_what_is_wrong(tmp_path, text, said):
     (tmp_path / "mcp.json").write_text(text)
     status, output = invoke("import", tmp_path / "mcp.json")
     assert (status, said in output) == (2, True), output
+
+
+PLAIN = [
+    "warn",
+    "8080",
+    "true",
+    "eu-west-1",
+    "/Users/ada/My Files",
+    "@scope/server-x@1.2.3",
+    "mcp/s3:latest",
+    "https://x.example/v1/mcp",
+    "America/New_York",
+    "--read-only",
+    "C:\\Users\\Ada",
+    "~/Документы",
+]
+OPAQUE = [
+    "Tr0ub4dor&3",
+    "/kQ9x2LmZp+7Rw==",
+    "a3f9c2e81b7d4a06",
+    "https://x.example/s/Zm9vYmFyMTIz/mcp",
+    "postgres://ada:swordfish@db/app",
+    "https://x.example/mcp?k=swordfish",
+    "Server=db;Password=swordfish",
+    "84930172648",
+    "X-Api-Key: swordfish",
+    "qwhdkslfhgnbmvzxcoiuytrewasd",
+    '{"password": "swordfish"}',
+]
+
+
+@pytest.mark.parametrize("value", PLAIN + OPAQUE)
+def test_import_keeps_only_plain_words_whatever_a_value_is_called(tmp_path, value):
+    servers = {
+        "a": {"command": "x", "args": [value], "env": {"V": value}},
+        "b": {"url": "https://b.example", "headers": {"X-V": value}},
+    }
+    (tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": servers}))
+    a, b = yaml.safe_load(invoke("import", tmp_path / "mcp.json")[1])["upstreams"].values()
+    for shown in (a["command"][1], a["env"]["V"], b["headers"]["X-V"]):
+        assert shown == value if value in PLAIN else re.fullmatch(r"(\w+=)?\$\{\w+\}", shown)

@@ -1,22 +1,16 @@
 """From a desktop client's list of servers to a configuration."""
 
+import itertools
 import re
 from pathlib import Path
 from typing import Any
 
 import msgspec
-from yarl import URL
 
-from mcp_switchyard.config.addresses import is_http_url
 from mcp_switchyard.config.files import ConfigError, read_json
+from mcp_switchyard.config.secrecy import may_hold_secret, names_secret
 
 _REFERENCE = re.compile(r"\$\{([^}]*)\}")
-_SECRET_NAME = re.compile(
-    r"token|secret|passw|pwd|key|credential|auth|cookie|dsn|(^|[_-])pa(t|ss)($|[_-])", re.IGNORECASE
-)
-_SECRET_VALUE = re.compile(
-    r"://[^/\s]*:[^/\s]*@|(?=[\w-]*\d)(?=[\w-]*[a-zA-Z])[\w-]{28,}|\b(sk|gh[pousr]|xox\w|glpat)[_-]\w|Bearer "
-)
 
 Scalar = str | int | float | bool
 
@@ -50,9 +44,8 @@ class Imported:
             if server.disabled or not server.enabled:
                 self.notes.append(f"{title!r} is disabled, so it was left out")
                 continue
-            name = _unique(
-                re.sub(r"[^a-z0-9]+", "_", title.lower()).strip("_")[:40] or "server", self.upstreams
-            )
+            slug = re.sub(r"[^a-z0-9]+", "_", title.lower()).strip("_")[:40]
+            name = _unique(slug or "server", self.upstreams)
             prefix = {"prefix": f"{name}_"} if len(servers) > 1 else {}
             self.upstreams[name] = self._upstream(name, server) | prefix | {"sessions": "shared"}
         if not self.upstreams:
@@ -60,8 +53,7 @@ class Imported:
 
     def _upstream(self, name: str, server: _Server) -> dict[str, Any]:
         if url := server.url or server.server_url or server.http_url:
-            has_secret = is_http_url(url) and bool(URL(url).query or URL(url).user)
-            upstream = {"url": self._value(url.strip(), f"{name}_URL", f"the URL of {name}", has_secret)}
+            upstream = {"url": self._value(url.strip(), f"{name}_URL", f"the URL of {name}", False)}
             headers = {
                 key: self._header(name, key, _text(value))
                 for key, value in (server.headers or {}).items()
@@ -76,9 +68,7 @@ class Imported:
         if len(command) == 1 and " " in command[0] and not Path(command[0].split()[0]).is_absolute():
             command = command[0]  # a whole command line, which the loader splits
         env = {
-            key: self._value(
-                _text(value), f"{name}_{key}", f"{key} of {name}", bool(_SECRET_NAME.search(key))
-            )
+            key: self._value(_text(value), f"{name}_{key}", f"{key} of {name}", names_secret(key))
             for key, value in (server.env or {}).items()
             if value is not None
         }
@@ -93,7 +83,7 @@ class Imported:
         for position, word in enumerate(words[1:], 1):
             option, equals, value = word.partition("=") if re.match(r"[\w-]+=", word) else ("", "", word)
             label = option or (words[position - 1] if words[position - 1].startswith("-") else "")
-            is_secret = bool(_SECRET_NAME.search(label)) and not value.startswith("-")
+            is_secret = names_secret(label) and not value.startswith("-")
             variable = f"{name}_{label.strip('-')}" if is_secret else f"{name}_ARG{position}"
             what = f"argument {position} of {name}"
             arguments.append(option + equals + self._value(value, variable, what, is_secret))
@@ -104,14 +94,11 @@ class Imported:
         if scheme.lower() in ("bearer", "basic") and token:
             what = f"the token of {name}, without the word {scheme}"
             return f"{scheme} " + self._value(token, f"{name}_TOKEN", what, True)
-        return self._value(
-            value, f"{name}_{header}", f"the header {header} of {name}", bool(_SECRET_NAME.search(header))
-        )
+        return self._value(value, f"{name}_{header}", f"the header {header} of {name}", names_secret(header))
 
     def _value(self, text: str, variable: str, what: str, is_secret: bool) -> str:
         literal = _REFERENCE.sub("", text)
-        looks_secret = _SECRET_VALUE.search(literal) and not literal.startswith(("/", "~", "@", "."))
-        if not (looks_secret or (is_secret and literal == text and text)):
+        if not (may_hold_secret(literal) or (is_secret and literal == text and text)):
             return self._references(text)
         variable = _unique(_variable(variable), self.variables)
         self.variables[variable] = what
@@ -158,6 +145,5 @@ def _variable(text: str) -> str:
 
 
 def _unique(name: str, taken: dict[str, Any]) -> str:
-    return next(
-        each for each in (name, *(f"{name}_{n}" for n in range(2, len(taken) + 3))) if each not in taken
-    )
+    numbered = (f"{name}_{n}" for n in itertools.count(2))
+    return next(each for each in itertools.chain([name], numbered) if each not in taken)
