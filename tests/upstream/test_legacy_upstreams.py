@@ -227,3 +227,50 @@ async def test_a_session_that_cannot_be_opened_is_ended_and_concerns_only_its_ca
     await until(lambda: len(a.sessions) == 1)
     assert (await client.call("t", headers={"X-Tenant": "broken"})).reason == "upstream_unavailable"
     assert client.gateway.switchyard.is_ready
+
+
+async def test_a_legacy_upstream_gets_its_session_id_and_version_with_every_later_request(world):
+    async def initialize(received):
+        return await a._answer(received) | {"protocolVersion": "2025-06-18"}
+
+    a = await world.upstream("a", "t", era="legacy", on={"initialize": initialize})
+    client = await world.connect(a, a={"era": "legacy", "sessions": "shared"})
+    await client.call("t")
+    [session] = a.sessions
+    await client.gateway.stop()
+    probes = [each.http for each in a.got("ping")]
+    first, *later = [each for each in a.http_requests if not any(each is probe for probe in probes)]
+    assert ("Mcp-Session-Id" in first.headers, {each.method for each in later}) == (
+        False,
+        {"POST", "GET", "DELETE"},
+    )
+    assert {(each.headers["Mcp-Session-Id"], each.headers["MCP-Protocol-Version"]) for each in later} == {
+        (session, "2025-06-18")
+    }
+    assert {each.headers["Accept"] for each in later if each.method == "GET"} == {"text/event-stream"}
+
+
+@pytest.mark.parametrize("stream", ["call", "get"])
+async def test_a_stream_is_not_opened_again_before_its_retry_time(world, stream):
+    opened = []
+
+    def closing():
+        opened.append(asyncio.get_running_loop().time())
+        said = b"retry: 600\n" if len(opened) == 1 else b""  # which holds for later connections too
+        return web.Response(body=said + b"id: %d\ndata:\n\n" % len(opened), content_type="text/event-stream")
+
+    async def call(received):
+        return closing() if stream == "call" else text("done")
+
+    async def get(http):
+        return (
+            closing()
+            if http.method == "GET" and (stream == "get" or "Last-Event-ID" in http.headers)
+            else None
+        )
+
+    a = await world.upstream("a", "t", era="legacy", on={"t": call}, guard=get)
+    calling = asyncio.create_task((await world.connect(a, a={"sessions": "shared"})).call("t"))
+    await until(lambda: len(opened) >= 3)
+    calling.cancel()
+    assert min(opened[1] - opened[0], opened[2] - opened[1]) > 0.59

@@ -64,6 +64,20 @@ class HttpChannel(Channel):
             self._reader.cancel()
 
 
+class _Place:
+    """What a stream has said about coming back to it. It holds for all its later connections."""
+
+    last_id: bytes | None = None
+    retry = 0.0
+
+    def advance(self, stream: Replies) -> bool:
+        """Returns whether this connection brought a new event."""
+        before = self.last_id
+        if stream.events:
+            self.last_id, self.retry = stream.events.last_id or before, stream.events.retry or self.retry
+        return self.last_id != before
+
+
 class StreamableChannel(HttpChannel):
     """Each request has a stream of its own. A GET stream carries the rest."""
 
@@ -83,7 +97,7 @@ class StreamableChannel(HttpChannel):
                 connection.headers.get(b"mcp-session-id", b"").decode("utf-8", "surrogateescape"),
                 meta.LEGACY[0],
             )
-        last_id, empty_resumes = None, 0
+        place, empty_resumes = _Place(), 0
         while True:
             stream = Replies(connection, self.runtime.limits.reply_body)
             response = None
@@ -97,15 +111,13 @@ class StreamableChannel(HttpChannel):
             finally:
                 connection.release(linger=response is not None)
             # A server may close a stream early, and expect the client to come back for the rest.
-            seen = stream.events.last_id if stream.events else None
-            empty_resumes = 0 if seen and seen != last_id else empty_resumes + 1
-            last_id = seen or last_id
+            empty_resumes = 0 if place.advance(stream) else empty_resumes + 1
             is_cut = failure.kind is Kind.UPSTREAM_DISCONNECTED
-            if not (last_id and is_cut and stream.events) or empty_resumes > MAX_EMPTY_RESUMES:
+            if not (place.last_id and is_cut and stream.events) or empty_resumes > MAX_EMPTY_RESUMES:
                 raise failure
-            await asyncio.sleep(min(stream.events.retry or 0.1, max(0, deadline - monotonic())))
+            await asyncio.sleep(min(place.retry or 0.1, max(0, deadline - monotonic())))
             try:
-                connection = await self._get(last_id, max(0.01, deadline - monotonic()))
+                connection = await self._get(place.last_id, max(0.01, deadline - monotonic()))
             except Failure:
                 raise failure from None
 
@@ -129,11 +141,11 @@ class StreamableChannel(HttpChannel):
             await asyncio.wait_for(opened.wait(), STREAM_PATIENCE)
 
     async def _keep_stream(self, opened: asyncio.Event) -> None:
-        last_id, has_worked, delays = None, False, backoff(0.25, 5)
+        place, has_worked, delays = _Place(), False, backoff(0.25, 5)
         while True:
             began = monotonic()
             try:
-                connection = await self._get(last_id, math.inf)
+                connection = await self._get(place.last_id, math.inf)
                 opened.set()
                 stream = Replies(connection, self.runtime.limits.reply_body)
                 try:
@@ -142,7 +154,7 @@ class StreamableChannel(HttpChannel):
                     has_worked = True
                     await self._read(stream, None)
                 finally:
-                    last_id = (stream.events and stream.events.last_id) or last_id
+                    place.advance(stream)
                     connection.release()
             except NotUnderstood as refused:
                 if refused.status != 409:  # 409: another gateway process holds the session's one stream
@@ -155,7 +167,7 @@ class StreamableChannel(HttpChannel):
                 opened.set()
             if monotonic() - began > 10:
                 delays = backoff(0.25, 5)
-            await asyncio.sleep(next(delays))
+            await asyncio.sleep(max(place.retry, next(delays)))
 
     async def end_session(self) -> None:
         if self.session_id:
