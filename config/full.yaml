@@ -2,7 +2,7 @@
 # Most settings, with their defaults where they have one. docs/configuration.md lists them all.
 # It needs the variables GITHUB_TOKEN, CI_KEY, BILLING_SECRET and GATEWAY_SECRET.
 
-listen: 127.0.0.1:8080
+listen: 127.0.0.1:8080                   # in a container, leave out both addresses
 admin: {listen: 127.0.0.1:9464}          # metrics, health and the status page; no authentication
 # tls: {cert: server.pem, key: server.key}
 headers: {mode: validate}                # validate | synthesize | observe

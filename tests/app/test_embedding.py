@@ -2,10 +2,12 @@
 
 import asyncio
 
+import pytest
 from aiohttp import web
 
 from mcp_switchyard.app import SWITCHYARD, RpcError, make_app
 from mcp_switchyard.protocol.messages import notification
+from mcp_switchyard.server import front
 from tests.support.clients import Client
 from tests.support.world import configuration, forever, until
 
@@ -108,4 +110,25 @@ async def test_the_gateway_as_a_sub_application_under_pytest_aiohttp(pairing, ai
     assert [(await client.call("t")).text for _ in range(2)] == ["a:t"] * 2
     assert len((await client.request("acme/version", {"chatty": True})).messages) == 2
     assert gateway[SWITCHYARD].is_ready
+    await server.close()
+
+
+@pytest.mark.parametrize(
+    ("settings", "status"),
+    [
+        ({"a": {"headers": {"X-Key": "k"}}}, 403),
+        ({"a": {"headers": {"X-Key": "k"}}, "auth": "none"}, 200),
+        ({}, 200),
+    ],
+    ids=["credentials", "auth_none", "no_credentials"],
+)
+async def test_an_application_beyond_loopback_lends_credentials_only_with_auth(
+    world, aiohttp_client, monkeypatch, settings, status
+):
+    server = await aiohttp_client(make_app(configuration(await world.upstream("a", "t"), **settings)))
+    client = Client(server.session, server.make_url("/mcp"), "modern")
+    hosts = [{"Host": "localhost"}, {"Host": "app.example"}]
+    assert [(await client.call("t", headers=host)).status for host in hosts] == [200, 403]
+    monkeypatch.setattr(front, "is_loopback", lambda host: False)
+    assert [(await client.call("t", headers=host)).status for host in hosts] == [status] * 2
     await server.close()

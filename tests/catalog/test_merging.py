@@ -7,7 +7,7 @@ import pytest
 from aiohttp import web
 
 from tests.support.clients import hear
-from tests.support.upstreams import text, tool
+from tests.support.upstreams import LISTS, text, tool
 from tests.support.world import forever, until
 
 CHANGED = "notifications/tools/list_changed"
@@ -258,3 +258,31 @@ async def test_a_callers_own_list_is_never_said_to_be_public(world):
 async def test_an_odd_ttl_breaks_nothing(world, ttl):
     client = await world.connect(await world.upstream("a", "x", ttl_ms=ttl))
     assert 0 <= (await client.request("tools/list")).result["ttlMs"] <= 300_000
+
+
+@pytest.mark.parametrize("era", ["modern", "legacy"])
+async def test_every_cacheable_result_has_its_hints_and_no_read_is_cached(world, era):
+    a = await world.upstream(
+        "a", "t", era=era, prompts=[], resources=[{"uri": "r://1"}], ttl_ms=60_000, cache_scope="public"
+    )
+    client = await world.connect(a, cache={"min_ttl": "1m"})
+    for method, member in {"server/discover": "capabilities", "resources/read": "contents", **LISTS}.items():
+        for _ in range(2):
+            result = (await client.request(method, {"uri": "r://1"} if member == "contents" else {})).result
+            assert (
+                member in result,
+                result["ttlMs"] >= 0,
+                result["cacheScope"] in ("public", "private"),
+            ) == (True,) * 3
+    assert (len(a.got("tools/list")), len(a.got("resources/read"))) == (1, 2)
+
+
+async def test_one_private_page_makes_the_list_private(world):
+    async def pages(received):
+        if "cursor" in received.params:
+            return {"tools": [tool("y")], "ttlMs": 60_000, "cacheScope": "public"}
+        return {"tools": [tool("x")], "nextCursor": "2", "ttlMs": 60_000, "cacheScope": "private"}
+
+    client = await world.connect(await world.upstream("a", on={"tools/list": pages}))
+    result = (await client.request("tools/list")).result
+    assert (len(result["tools"]), result["cacheScope"], "nextCursor" in result) == (2, "private", False)

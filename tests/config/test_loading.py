@@ -162,3 +162,20 @@ def test_warnings(read):
     assert read(URL + "    headers: {X-Key: k}\nlisten: 0.0.0.0:80\nauth: none\n").warnings == []
     warnings = read(ONE + "  b: {url: http://b}\n" + KEYS).warnings
     assert ["served by neither" in warnings[0], "`secret` is not set" in warnings[1]] == [True, True]
+
+
+def test_an_authorization_server_on_plain_http_is_warned_of(read):
+    oauth = "    oauth: {token_url: 'http://%s/token', client_id: c, client_secret: s}\n"
+    jwt = "secret: s\nauth: {jwt: {issuer: 'http://%s', audience: a}}\n"
+    for text in (oauth, jwt):
+        assert read(URL + text % "localhost").warnings == []
+        assert ["plain HTTP" in each for each in read(URL + text % "id.example").warnings] == [True]
+
+
+def test_the_default_host_yields_to_the_file(read, monkeypatch):
+    monkeypatch.setenv("SWITCHYARD_DEFAULT_HOST", "0.0.0.0")
+    settings = read(ONE + "admin: {listen: '127.0.0.1:1'}\n").settings
+    assert (settings.listen, settings.admin.listen) == ("0.0.0.0:8080", "127.0.0.1:1")
+    assert read(ONE).settings.admin.listen == "0.0.0.0:9464"
+    with pytest.raises(ConfigError, match="beyond loopback"):
+        read(URL + "    headers: {X-Key: k}\n")

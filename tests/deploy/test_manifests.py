@@ -19,7 +19,7 @@ def run(program, *arguments):
 
 
 def check(path):
-    subprocess.run([*GATEWAY, "check", "-c", path], env={"SWITCHYARD_LISTEN": "0.0.0.0:8080"}, check=True)
+    subprocess.run([*GATEWAY, "check", "-c", path], env={"SWITCHYARD_DEFAULT_HOST": "0.0.0.0"}, check=True)
 
 
 def test_the_dockerfile():

@@ -263,3 +263,65 @@ async def test_the_upstream_cannot_read_a_bound_argument_differently(pairing, pa
     ):
         assert (await call(arguments)).error["code"] == -32602, arguments
     assert len(a.got()) == 1
+
+
+async def test_the_version_header_must_be_the_bodys_and_one_that_is_supported(world):
+    client = await world.connect(await world.upstream("a", "t"))
+    reply = await client.call("t", headers={"MCP-Protocol-Version": "2025-11-25"})
+    assert (reply.status, reply.error["code"]) == (400, -32020)
+    reply = await client.call(
+        "t", meta={PREFIX + "protocolVersion": "2099-01-01"}, headers={"MCP-Protocol-Version": "2099-01-01"}
+    )
+    assert (reply.status, reply.error["data"]["supported"], reply.error["data"]["requested"]) == (
+        400,
+        ["2026-07-28"],
+        "2099-01-01",
+    )
+
+
+async def test_header_names_have_no_case_and_values_hold_only_ascii(world):
+    a = await world.upstream("a", SQL)
+    client = await world.connect(a)
+    body, headers = client.build("tools/call", {"name": "sql", "arguments": {"region": "Zürich"}})
+    for spell in (str.lower, str.upper):
+        assert (
+            await client.post(body, {spell(name): value for name, value in headers.items()})
+        ).text == "a:sql"
+    assert {each.headers["Mcp-Param-Region"] for each in a.got()} == {"=?base64?WsO8cmljaA==?="}
+    for wrong in ({"Mcp-Param-Region": "Zürich"}, {"Mcp-Name": "SQL"}, {"Mcp-Method": "Tools/Call"}):
+        reply = await client.post(body, headers | wrong)
+        assert (reply.status, reply.error["code"]) == (400, -32020)
+
+
+async def test_every_post_to_a_modern_upstream_has_its_version_method_and_name(any_client):
+    a = await any_client.upstream("a", "é", prompts=[{"name": "p"}], resources=[{"uri": "r://1"}])
+    client = await any_client.connect(a)
+    await client.call("é")
+    await client.request("prompts/get", {"name": "p"})
+    await client.request("resources/read", {"uri": "r://1"})
+    for each in a.received:
+        stated = each.params["_meta"]
+        assert each.headers["MCP-Protocol-Version"] == stated[PREFIX + "protocolVersion"] == "2026-07-28"
+        assert (each.headers["Mcp-Method"], stated[PREFIX + "clientCapabilities"]) == (
+            each.body["method"],
+            {},
+        )
+    assert {each.method for each in a.http_requests} == {"POST"}
+    assert [each.headers["Mcp-Name"] for each in a.received if "Mcp-Name" in each.headers] == [
+        "=?base64?w6k=?=",
+        "p",
+        "r://1",
+    ]
+
+
+async def test_the_first_bad_header_shows_in_a_rate(world):
+    """Prometheus sees no increase in a series that begins at 1."""
+    client = await world.connect(await world.upstream("a", SQL))
+    await client.names()
+    at_zero = {
+        tuple(each.labels.values())
+        for each in await client.gateway.samples()
+        if each.name == "switchyard_header_checks_total" and not each.value
+    }
+    headers = ("MCP-Protocol-Version", "Mcp-Method", "Mcp-Name", "Mcp-Param-Region")
+    assert at_zero >= {(header, outcome) for header in headers for outcome in ("missing", "mismatched")}

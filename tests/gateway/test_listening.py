@@ -179,3 +179,23 @@ async def test_a_stream_ends_when_its_key_is_withdrawn(any_client):
         while message := await anns.get():
             assert "method" not in message
         await hear(bobs, CHANGED)
+
+
+async def test_nothing_comes_before_the_acknowledgement_and_a_result_ends_the_stream(world):
+    async def slow(received):
+        await until(lambda: a.listens)
+        a.announce()
+        await asyncio.sleep(0.1)
+        return await b._answer(received)
+
+    a, b = await world.upstream("a"), await world.upstream("b", on={"subscriptions/listen": slow})
+    client = await world.connect(a, b)
+    async with client.listen() as heard:
+        assert client.acknowledgement["method"] == "notifications/subscriptions/acknowledged"
+        await hear(heard, CHANGED)
+        client.gateway.switchyard.begin_drain()
+        result = {"resultType": "complete", "_meta": {PREFIX + "subscriptionId": "sub"}}
+        assert [await heard.get(), await heard.get()] == [
+            {"jsonrpc": "2.0", "id": "sub", "result": result},
+            None,
+        ]

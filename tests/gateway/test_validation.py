@@ -1,13 +1,26 @@
 """`validate_arguments`."""
 
+import asyncio
+import json
+
 from mcp_switchyard.gateway import validation, validator
 from tests.support.upstreams import tool
+from tests.support.world import until
 
 ON = {"schemas": {"validate_arguments": True}}
 
 
 def typed(name, **schema):
     return {"name": name, "inputSchema": {"type": "object"} | schema}
+
+
+_BRANCH = {"type": "array", "items": {"$ref": "#/$defs/n"}}
+DOUBLING = typed(
+    "doubling",
+    properties={"v": {"$ref": "#/$defs/n"}},
+    **{"$defs": {"n": {"anyOf": [_BRANCH | {"minItems": n} for n in (0, 1)]}}},
+)
+NESTED = json.loads("[" * 80 + "1" + "]" * 80)  # each level doubles the work
 
 
 async def test_the_error_is_a_tool_result_that_names_the_path(pairing):
@@ -46,19 +59,10 @@ async def test_a_schema_that_does_not_compile_is_reported_and_nothing_is_fetched
 
 async def test_no_schema_can_hold_up_the_gateway(world, monkeypatch):
     monkeypatch.setattr(validation, "TIME_LIMIT", 0.5)
-    branch = {"type": "array", "items": {"$ref": "#/$defs/n"}}
-    doubling = typed(
-        "doubling",
-        properties={"v": {"$ref": "#/$defs/n"}},
-        **{"$defs": {"n": {"anyOf": [branch | {"minItems": n} for n in (0, 1)]}}},
-    )
     client = await world.connect(
-        await world.upstream("a", doubling, typed("regex", properties={"v": {"pattern": "^(a+)+$"}})), **ON
+        await world.upstream("a", DOUBLING, typed("regex", properties={"v": {"pattern": "^(a+)+$"}})), **ON
     )
-    nested = 1
-    for _ in range(80):
-        nested = [nested]
-    assert (await client.call("doubling", {"v": nested})).result["isError"]
+    assert (await client.call("doubling", {"v": NESTED})).result["isError"]
     monkeypatch.setattr(validation, "TIME_LIMIT", 30)
     assert (await client.call("doubling", {"v": [[]]})).text == "a:doubling"
     assert "does not match" in (await client.call("regex", {"v": "a" * 5000 + "b"})).text
@@ -76,3 +80,15 @@ async def test_a_definition_is_compiled_once_however_often_it_is_listed(world, m
         await client.names()
         await client.call("t")
     assert len(compiled) == 1
+
+
+async def test_a_check_ends_with_its_call(world, monkeypatch):
+    monkeypatch.setattr(validation, "TIME_LIMIT", 600)
+    client = await world.connect(await world.upstream("a", DOUBLING), **ON)
+    assert (await client.call("doubling", {"v": [[]]})).text == "a:doubling"
+    checking = client.gateway.switchyard._validation
+    worker, calling = checking._worker, asyncio.create_task(client.call("doubling", {"v": NESTED}))
+    await until(checking._turn.locked)
+    calling.cancel()
+    await until(lambda: worker.returncode is not None)
+    assert (await client.call("doubling", {"v": [[]]})).text == "a:doubling"

@@ -159,3 +159,23 @@ async def test_an_http_1_0_client_gets_a_stream_without_chunks(world):
     head = f"POST /mcp HTTP/1.0\r\nContent-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n"
     _, _, stream = (await raw_exchange(gateway, (head + body).encode())).partition(b"\r\n\r\n")
     assert [block[:20] for block in stream.split(b"\n\n")] == [b"event: message\ndata:"] * 2 + [b""]
+
+
+async def test_a_notification_gets_202_and_no_body_or_an_error_status(any_client):
+    a, b = await any_client.upstream("a"), await any_client.upstream("b")
+    client = await any_client.connect(a, b, routes=[{"match": {"method": "acme/known"}, "to": "a"}])
+    headers = client.build("tools/list")[1] | {"Mcp-Method": None}
+    known, unknown = [
+        await client.post({"jsonrpc": "2.0", "method": f"acme/{name}"}, headers)
+        for name in ("known", "unknown")
+    ]
+    assert (known.status, known.raw, unknown.status >= 400, unknown.body["id"]) == (202, b"", True, None)
+    assert ["id" in each.body for each in a.got("acme/known")] == [False]
+
+
+async def test_a_modern_request_has_no_session_and_is_never_a_response(world):
+    client = await world.connect(await world.upstream("a", "t"))
+    reply = await client.call("t", headers={"Mcp-Session-Id": "stale", "Last-Event-ID": "1"})
+    assert (reply.text, "Mcp-Session-Id" in reply.headers) == ("a:t", False)
+    response = {"jsonrpc": "2.0", "id": 1, "result": {}}
+    assert (await client.post(response, {"MCP-Protocol-Version": "2026-07-28"})).status == 400

@@ -36,10 +36,11 @@ async def test_api_keys_plain_and_hashed(world, caplog):
         "Basic key-one",
         "Bearer",
         f"Bearer {keys['hashed']}",
-        ["Bearer key-one"] * 2,
     ):
         reply = await client.call("t", id=4, headers={"Authorization": sent})
         assert (reply.status, reply.body["id"], reply.headers["WWW-Authenticate"][:7]) == (401, 4, "Bearer ")
+    reply = await client.call("t", headers={"Authorization": ["Bearer key-one"] * 2})
+    assert (reply.status, 'error="invalid_request"' in reply.headers["WWW-Authenticate"]) == (400, True)
     for sent in ("Bearer key-one", "bearer key-two"):
         await client.call("t", headers={"Authorization": sent, "X-User": "forged"})
     assert [(each.headers["X-User"], each.headers.get("Authorization")) for each in a.got()] == [
@@ -268,3 +269,42 @@ async def test_a_page_on_another_origin_lists_and_calls(world):
         assert await page.evaluate(script, call) == "TypeError"
     await until(a.got)
     assert [each.headers["Mcp-Param-Region"] for each in a.got()] == ["eu"]
+
+
+async def test_each_request_needs_its_token_in_the_header(any_client, issuer):
+    a = await any_client.upstream("a", "t")
+    client = await any_client.client(
+        await any_client.gateway(a, auth=issuer.settings()), headers=issuer.bearer()
+    )
+    assert (await client.call("t")).text == "a:t"
+    client.url += "?access_token=" + client.headers.pop("Authorization").split()[1]
+    for method in ("POST", "GET", "DELETE"):
+        async with any_client.http.request(
+            method, client.url, headers=client.headers, json=client.build("tools/list")[0]
+        ) as response:
+            assert response.status == 401
+
+
+async def test_the_issuers_metadata_is_sought_in_order_and_must_name_the_issuer(world, issuer):
+    async def metadata(request):
+        asked.append(request.path)
+        named = tenant if len(asked) == 3 else issuer.url
+        return web.json_response({"issuer": named, "jwks_uri": f"{issuer.url}/keys"})
+
+    asked, tenant = [], await world.serve(metadata) + "/tenant"
+    client = await world.connect(await world.upstream("a", "t"), auth=issuer.settings(issuer=tenant))
+    assert (await client.call("t", headers=issuer.bearer(iss=tenant))).text == "a:t"
+    assert asked == [
+        "/.well-known/oauth-authorization-server/tenant",
+        "/.well-known/openid-configuration/tenant",
+        "/tenant/.well-known/openid-configuration",
+    ]
+
+
+async def test_a_resource_that_rules_keep_from_some_callers_is_never_said_to_be_public(world):
+    a = await world.upstream("a", resources=[], ttl_ms=60_000, cache_scope="public")
+    routes = [{"match": {"name": "r://pay", "caller": {"name": "bob"}}, "deny": True}]
+    gateway = await world.gateway(a, auth={"api_keys": {"ada": "ada", "bob": "bob"}}, routes=routes)
+    ada = await world.client(gateway, headers={"Authorization": "Bearer ada"})
+    results = [(await ada.request("resources/read", {"uri": uri})).result for uri in ("r://pay", "r://menu")]
+    assert [each["cacheScope"] for each in results] == ["private", "public"]

@@ -7,7 +7,7 @@ import pytest
 
 from mcp_switchyard.upstream import channel
 from tests.support.clients import ACCEPT
-from tests.support.upstreams import Error, text
+from tests.support.upstreams import PREFIX, Error, text
 from tests.support.world import forever, until
 
 EVERYTHING = {"elicitation": {"form": {}, "url": {}}, "sampling": {}, "roots": {}}
@@ -40,8 +40,10 @@ async def test_two_upstreams_that_ask_under_one_id_each_get_their_answer(any_cli
 async def test_a_client_is_not_asked_what_it_has_no_capability_for(pairing):
     a = await pairing.upstream("a", "t", on={"t": asks})
     client = await pairing.connect(a, capabilities={"elicitation": {}})
-    if client.era == a.era == "modern":
-        return  # that is between the two of them
+    if client.era == a.era == "modern":  # that is between the two of them
+        await client.call("t", {"method": "roots/list"})
+        assert a.got()[0].params["_meta"][PREFIX + "clientCapabilities"] == client.capabilities
+        return
     for arguments, required in (
         ({"method": "roots/list"}, {"roots": {}}),
         ({"mode": "url"}, {"elicitation": {"url": {}}}),
@@ -171,7 +173,10 @@ async def test_a_round_is_free_only_in_the_buckets_that_its_exchange_has_paid_in
     ]
 
 
-async def test_what_a_cancelled_call_says_on_a_shared_session_reaches_no_other_caller(world, monkeypatch):
+@pytest.mark.parametrize("owners", ["callers", "sessions", "nobody_then_a_session"])
+async def test_what_a_cancelled_call_says_on_a_shared_session_reaches_no_other_owner(
+    world, monkeypatch, owners
+):
     monkeypatch.setattr(channel, "AFTER_CANCEL", 0)
     release = asyncio.Event()
 
@@ -180,21 +185,22 @@ async def test_what_a_cancelled_call_says_on_a_shared_session_reaches_no_other_c
         return text("done")
 
     a = await world.upstream("a", "t", era="legacy", on={"t": hold})
-    gateway = await world.gateway(
-        a, a={"sessions": "shared"}, auth={"api_keys": {"ann": "ann", "bob": "bob"}}
-    )
+    auth = {"auth": {"api_keys": {"ann": "ann", "bob": "bob"}}} if owners == "callers" else {}
+    gateway = await world.gateway(a, a={"sessions": "shared"}, **auth)
+    eras = {"callers": ["modern"] * 2, "sessions": ["legacy"] * 2}.get(owners, ["modern", "legacy"])
     ann, bob = [
-        await world.client(gateway, capabilities=EVERYTHING, headers={"Authorization": f"Bearer {name}"})
-        for name in ("ann", "bob")
+        await world.client(gateway, era, EVERYTHING, {"Authorization": f"Bearer {name}"} if auth else {})
+        for name, era in zip(("ann", "bob"), eras, strict=True)
     ]
     anns = asyncio.create_task(ann.call("t"))
     await until(a.got)
     anns.cancel()
+    await ann.post({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 1}})
     await until(lambda: a.got("notifications/cancelled"))
     bobs = asyncio.create_task(bob.call("t", meta={"io.modelcontextprotocol/logLevel": "info"}))
     await until(lambda: len(a.got()) == 2)
     a.announce("notifications/message", level="info", data="Ann's")
-    assert "cannot tell" in (await a.got()[0].ask(on_get_stream=True, message="Ann's"))["message"]
+    assert "cannot tell" in str(await a.got()[0].ask(on_get_stream=True, message="Ann's"))
     release.set()
     assert (b"Ann's" in (await bobs).raw, bob.questions) == (False, [])
 
@@ -208,3 +214,72 @@ async def test_a_custom_method_may_ask_for_input(any_client):
     client = await any_client.connect(a, capabilities=EVERYTHING, handlers={"acme/local": handler})
     assert json.loads((await client.request("acme/remote", {})).text) == ACCEPT
     assert (await client.request("acme/local", {})).result["q"] == ACCEPT
+
+
+async def test_each_round_has_a_new_id_and_only_the_state_and_answers_of_the_last(world):
+    async def rounds(received):
+        question = {"inputRequests": {"q": {"method": "roots/list"}}}
+        steps = [question | {"requestState": 'a.b "é"'}, {"requestState": ""}, question]
+        number = len(a.got())
+        return {"resultType": "input_required"} | steps[number - 1] if number <= len(steps) else text("done")
+
+    a = await world.upstream("a", "t", on={"t": rounds})
+    client = await world.client(await world.gateway(a), "legacy", EVERYTHING)
+    assert (await client.call("t", id="round-2")).text == "done"
+    assert [
+        {key: each.params[key] for key in each.params.keys() & {"requestState", "inputResponses"}}
+        for each in a.got()
+    ] == [
+        {},
+        {"requestState": 'a.b "é"', "inputResponses": {"q": ACCEPT}},
+        {"requestState": ""},
+        {"inputResponses": {"q": ACCEPT}},
+    ]
+    assert len({each.body["id"] for each in a.got()}) == 4
+
+
+async def test_a_legacy_servers_requests_reach_a_modern_client_only_as_input_required(world):
+    async def asks_twice(received):
+        await received.notify("notifications/cancelled", requestId="long gone")
+        unknown = await received.ask("acme/question")
+        await asyncio.gather(received.ask(), received.ask())
+        return text(str(unknown["code"]))
+
+    a = await world.upstream("a", "t", era="legacy", on={"t": asks_twice})
+    client = await world.connect(a, capabilities=EVERYTHING)
+    client.answer = lambda question: pytest.fail("a request came on the stream")
+    params, keys = {"name": "t"}, []
+    while (reply := await client.once("tools/call", params)).result["resultType"] == "input_required":
+        assert len(reply.messages) == 1
+        asked = reply.result["inputRequests"]
+        assert {each["method"] for each in asked.values()} == {"elicitation/create"}
+        keys += asked
+        params |= {
+            "requestState": reply.result["requestState"],
+            "inputResponses": dict.fromkeys(asked, ACCEPT),
+        }
+    assert (reply.text, len(set(keys))) == ("-32601", 2)
+
+
+async def test_a_legacy_server_may_ask_only_during_a_call_a_prompt_or_a_read(world):
+    async def completes(received):
+        return {"completion": {"values": [(await received.ask())["code"]]}}
+
+    a = await world.upstream(
+        "a", era="legacy", prompts=[{"name": "p"}], on={"completion/complete": completes}
+    )
+    client = await world.connect(a, capabilities=EVERYTHING)
+    reply = await client.once("completion/complete", {"ref": {"type": "ref/prompt", "name": "p"}})
+    assert reply.result == {"resultType": "complete", "completion": {"values": [-32601]}}
+
+
+async def test_a_request_state_is_no_use_to_another_caller(world):
+    a = await world.upstream("a", "t", on={"t": asks})
+    gateway = await world.gateway(a, auth={"api_keys": {"ada": "ada", "bob": "bob"}}, secret="s")
+    ada, bob = [
+        await world.client(gateway, None, EVERYTHING, {"Authorization": f"Bearer {key}"})
+        for key in ("ada", "bob")
+    ]
+    retry = await begin(ada)
+    assert (await bob.once("tools/call", retry)).error["code"] == -32602
+    assert json.loads((await ada.once("tools/call", retry)).text) == ACCEPT

@@ -124,3 +124,22 @@ async def test_tasks_are_not_advertised_across_eras(legacy):
     client = await legacy.connect(a, capabilities={"tasks": {"list": {}}, "extensions": extensions})
     await client.request("tools/call", {"name": "t", "task": {"ttl": 1}})
     assert not any(b"task" in each.raw for each in a.received)
+
+
+async def test_a_result_of_a_type_that_it_cannot_know_is_an_error(world):
+    async def odd(received):
+        return {"resultType": "acme/later", "ticket": 1}
+
+    a = await world.upstream("a", "t", on={"t": odd, "acme/method": odd})
+    client = await world.client(await world.gateway(a), "legacy")
+    assert (await client.call("t")).reason == "upstream_bad_reply"
+    assert (await client.request("acme/method")).result == await odd(None)
+
+
+async def test_only_a_sessions_newest_stream_gets_its_messages(legacy):
+    a = await legacy.upstream("a", resources=[])
+    client = await legacy.connect(a)
+    async with client.listen() as older, client.listen(["r://1"]) as newer:
+        a.announce("notifications/resources/updated", uri="r://1")
+        await hear(newer, "notifications/resources/updated")
+        assert await older.get() is None

@@ -7,8 +7,8 @@ import sys
 import time
 
 era, *quirks = sys.argv[1:]
-TOOLS = ("pid", "env", "crash", "hang", "ask", "chatter")
-asking = None
+TOOLS = ("pid", "env", "crash", "hang", "ask", "chatter", "seen", "update", "log")
+asking, seen, listens = None, [], []
 
 if "stubborn" in quirks:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
@@ -26,7 +26,7 @@ def say(id, value):
 
 
 for line in sys.stdin:
-    message = json.loads(line)
+    seen.append(message := json.loads(line))
     id, method, params = message.get("id"), message.get("method"), message.get("params", {})
     name = params.get("name")
     if method is None:
@@ -46,6 +46,21 @@ for line in sys.stdin:
         )
     elif method == "tools/list":
         send(id=id, result={"tools": [{"name": each, "inputSchema": {"type": "object"}} for each in TOOLS]})
+    elif (method, era) == ("subscriptions/listen", "modern"):
+        listens.append({"io.modelcontextprotocol/subscriptionId": id})
+        send(method="notifications/subscriptions/acknowledged", params=params | {"_meta": listens[-1]})
+    elif name == "seen":
+        say(id, seen)
+    elif name == "update":
+        for stamp in ({"io.modelcontextprotocol/subscriptionId": "another"}, *listens[-1:]):
+            send(
+                method="notifications/resources/updated",
+                params={"uri": "r://1", "by": [*stamp.values()], "_meta": stamp},
+            )
+        say(id, listens)
+    elif name == "log":
+        send(method="notifications/message", params={"level": "info", "data": "x"})
+        say(id, None)
     elif name == "crash":
         sys.exit(3)
     elif name == "malformed":

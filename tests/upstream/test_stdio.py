@@ -8,8 +8,12 @@ from pathlib import Path
 
 import pytest
 
+from mcp_switchyard.protocol.context import Context
+from mcp_switchyard.protocol.errors import Failure
 from mcp_switchyard.upstream import replica, stdio
-from tests.support.clients import ACCEPT
+from mcp_switchyard.upstream.calls import Call, own_request
+from tests.support.clients import ACCEPT, hear
+from tests.support.upstreams import PREFIX
 from tests.support.world import stdio_command, until
 
 
@@ -107,3 +111,57 @@ async def test_no_process_of_a_wrapped_command_is_left(world, tmp_path, monkeypa
     await until(lambda: len(processes_with(marker)) == baseline)
     await client.gateway.stop()
     await until(lambda: not processes_with(marker))
+
+
+@pytest.mark.parametrize("era", ["modern", "legacy"])
+async def test_a_process_gets_one_message_a_line_and_is_told_of_a_cancellation(world, era):
+    client = await world.connect(upstreams={"s": {"command": stdio_command(era), "sessions": "shared"}})
+
+    async def seen(method):
+        return [each for each in await value(client, "seen") if each["method"] == method]
+
+    async def hanging():
+        return [each for each in await seen("tools/call") if each["params"]["name"] == "hang"]
+
+    body, headers = client.build("tools/call", {"name": "hang", "arguments": {"rows": ["a\nb", 1]}})
+    calling = asyncio.create_task(
+        client.post(json.dumps(body, indent=2).replace("\n", "\r\n").encode(), headers)
+    )
+    [call] = await until(hanging)
+    assert call["params"]["arguments"] == {"rows": ["a\nb", 1]}
+    calling.cancel()
+    [cancellation] = await until(lambda: seen("notifications/cancelled"))
+    assert cancellation["params"] == {"requestId": call["id"]}
+
+
+async def test_a_modern_process_gets_no_response_and_logs_only_to_those_who_ask(world):
+    client = await world.connect(upstreams={"s": {"command": stdio_command("modern")}})
+    asking = asyncio.create_task(client.call("ask"))
+    await until(lambda: client.gateway.metric("switchyard_upstream_calls_in_flight"))
+    await until(lambda: value(client, "pid"))
+    assert all("method" in each for each in await value(client, "seen"))
+    asking.cancel()
+
+    client = await world.connect(upstreams={"s": {"command": stdio_command("modern")}})
+    metas = [None, {PREFIX + "logLevel": "error"}, {PREFIX + "logLevel": "info"}]
+    assert [len((await client.call("log", meta=meta)).messages) for meta in metas] == [1, 1, 2]
+
+
+async def test_a_subscription_to_a_process_is_told_by_its_id_and_sent_again_after_a_restart(world):
+    client = await world.connect(upstreams={"s": {"command": stdio_command("modern")}})
+    async with client.listen(["r://1"]) as heard:
+        for _ in range(2):
+            listens = await until(lambda: value(client, "update"))
+            assert (await hear(heard, "notifications/resources/updated"))["params"]["by"] == [
+                *listens[-1].values()
+            ]
+            await client.call("crash")
+
+
+async def test_an_upstream_that_a_reload_has_removed_starts_no_process(world, tmp_path):
+    gateway = await world.gateway(upstreams={"s": {"command": stdio_command("modern", str(tmp_path))}})
+    removed = gateway.switchyard.gateway.upstreams["s"]
+    await removed.close()
+    with pytest.raises(Failure, match="a reload has replaced it"):
+        await removed.send(Call(own_request("tools/list"), Context(), 5))
+    assert processes_with(str(tmp_path)) == []

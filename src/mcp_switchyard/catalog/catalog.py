@@ -34,6 +34,7 @@ class Catalog:
         self.version = 0  # of all that routing depends on
         self.listings_version = 0  # of that, and of each listing and whether it is outdated
         self.size = 0
+        self._metrics = metrics
         self._on_change = on_change
         self._rounds = itertools.count(1)
         self._by_age: dict[tuple[Shelf, Scope], None] = {}
@@ -151,6 +152,8 @@ class Catalog:
         for name, entry in contents.entries.items() if shelf.kind is ListKind.TOOLS else ():
             if known.get(name) is entry:
                 continue
+            for header in entry.headers:
+                self._metrics.expect_header(header)
             if entry.bindings and len(self.bindings_seen) < MAX_REMEMBERED:
                 seen = self.bindings_seen.get((upstream, name), frozenset())
                 self.bindings_seen[upstream, name] = seen | {each.name.lower() for each in entry.bindings}

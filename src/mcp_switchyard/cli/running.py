@@ -87,4 +87,4 @@ def demo(listen: str | None, admin_listen: str | None) -> None:
     from mcp_switchyard.app.run import run
     from mcp_switchyard.demo.tour import tour
 
-    run(tour(listen or "127.0.0.1:8080", admin_listen or "127.0.0.1:9464"))
+    run(tour(listen, admin_listen))

@@ -1,5 +1,6 @@
 """Hosts, listening addresses and URLs."""
 
+import os
 import re
 from ipaddress import ip_address
 
@@ -19,6 +20,16 @@ def is_loopback(host: str) -> bool:
         return ip_address(host).is_loopback
     except ValueError:
         return host.lower() == "localhost"
+
+
+def is_in_the_clear(url: str | URL) -> bool:
+    """Whether requests to it would cross a network unencrypted."""
+    return URL(url).scheme != "https" and not is_loopback(URL(url).host or "")
+
+
+def default_address(port: int) -> str:
+    """The image sets the variable, since nothing outside a container reaches its loopback."""
+    return f"{os.environ.get('SWITCHYARD_DEFAULT_HOST') or '127.0.0.1'}:{port}"
 
 
 def redact(url: str | URL) -> str:

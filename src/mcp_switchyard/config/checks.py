@@ -6,10 +6,8 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 
-from yarl import URL
-
 from mcp_switchyard.config import upstream_checks
-from mcp_switchyard.config.addresses import is_http_url, is_loopback, split_address
+from mcp_switchyard.config.addresses import is_http_url, is_in_the_clear, is_loopback, split_address
 from mcp_switchyard.config.files import nearest
 from mcp_switchyard.config.reader import Where
 from mcp_switchyard.config.settings import Auth, Match, RateLimit, Route, Settings
@@ -58,11 +56,8 @@ def _listeners(settings: Settings) -> Findings:
         except ValueError:
             yield where, "expected HOST:PORT, such as 127.0.0.1:8080, or 0.0.0.0:8080 for all interfaces."
             continue
-        holders = [
-            name for name, upstream in settings.upstreams.items() if upstream_checks.is_privileged(upstream)
-        ]
-        if where == ("listen",) and holders and settings.auth is None and not is_loopback(host):
-            held = f"holds credentials or a command for {holders[0]}"
+        if where == ("listen",) and not is_loopback(host) and (name := upstream_checks.unguarded(settings)):
+            held = f"holds credentials or a command for {name}"
             cause = f"the gateway listens beyond loopback with no `auth`, and {held}"
             yield where, f"{cause}. Add `auth`, or say `auth: none` if anyone who can connect may use them."
     if settings.listen == settings.admin.listen and not settings.listen.endswith(":0"):
@@ -152,19 +147,14 @@ def warnings(settings: Settings) -> Findings:
         names = ", ".join(plain)
         cause = f"{names} have no prefix, rule or lock, so a name that two offer is served by neither"
         yield ("upstreams",), f"{cause}. `check --probe` shows any such clash."
-    if isinstance(settings.auth, Auth):
+    if isinstance(auth := settings.auth, Auth):
         if not settings.secret:
-            yield (
-                ("auth",),
-                "`secret` is not set, so only the process that began a task can follow it up.",
-            )
-        jwt = settings.auth.jwt
-        if (
-            jwt
-            and (url := URL(jwt.jwks_url or jwt.issuer)).scheme == "http"
-            and not is_loopback(url.host or "")
-        ):
+            yield ("auth",), "`secret` is not set, so only the process that began a task can follow it up."
+        if auth.jwt and is_in_the_clear(auth.jwt.jwks_url or auth.jwt.issuer):
             yield ("auth", "jwt"), "the issuer's keys are fetched over plain HTTP."
+    for name, upstream in settings.upstreams.items():
+        if upstream.oauth and is_in_the_clear(upstream.oauth.token_url):
+            yield ("upstreams", name, "oauth"), "its secret and its tokens cross the network in plain HTTP."
     for key, items in _rules(settings).items():
         for position, item in enumerate(items):
             if item.match.method and _UNROUTED.issuperset(item.match.method):

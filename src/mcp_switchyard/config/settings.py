@@ -3,7 +3,9 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
+
+from mcp_switchyard.config.addresses import default_address
 
 KiB, MiB = 2**10, 2**20
 
@@ -18,6 +20,10 @@ HeadersMode = Literal["validate", "synthesize", "observe"]
 
 def doc(description: str) -> Meta:
     return Meta(description=description)
+
+
+def _on(port: int) -> str:
+    return field(default_factory=lambda: default_address(port))
 
 
 class Section(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -128,7 +134,7 @@ class Auth(Section, frozen=True):
 
 
 class Admin(Section, frozen=True):
-    listen: Annotated[str, doc("Metrics, health and status. It has no authentication.")] = "127.0.0.1:9464"
+    listen: Annotated[str, doc("Metrics and status, open to all. Default: 127.0.0.1:9464.")] = _on(9464)
 
 
 class ListenerTls(Section, frozen=True):
@@ -190,14 +196,12 @@ class Log(Section, frozen=True):
 
 class Settings(Section, frozen=True):
     upstreams: Annotated[dict[str, UpstreamSettings], doc("The MCP servers behind the gateway, by name.")]
-    listen: Annotated[str, doc("Where MCP is served: `HOST:PORT`, with an IPv6 host in brackets.")] = (
-        "127.0.0.1:8080"
-    )
+    listen: Annotated[str, doc("Where MCP is served: `HOST:PORT`. Default: 127.0.0.1:8080.")] = _on(8080)
     tls: Annotated[ListenerTls | None, doc("Serve HTTPS.")] = None
     public_url: Annotated[
         str | None, doc("The endpoint's URL as clients see it. Default: `auth.jwt.audience`.")
     ] = None
-    admin: Admin = Admin()
+    admin: Admin = field(default_factory=Admin)
     headers: Headers = Headers()
     allowed_origins: Annotated[Texts, doc("Web pages that may call the gateway.")] = ()
     allowed_hosts: Annotated[Texts, doc("`Host` names, besides loopback, for a listener on loopback.")] = ()

@@ -18,13 +18,17 @@ _HTTP_ONLY = ("socket", "headers", "forward_headers", "identity_headers", "oauth
 _COMMAND_ONLY = ("env", "cwd")
 
 
-def is_privileged(upstream: UpstreamSettings) -> bool:
+def unguarded(settings: Settings) -> str | None:
+    """An upstream that only `auth`, or a listener on loopback, keeps from strangers."""
+    names = (name for name, upstream in settings.upstreams.items() if _is_privileged(upstream))
+    return next(names, None) if settings.auth is None else None
+
+
+def _is_privileged(upstream: UpstreamSettings) -> bool:
     """Whether a client gains more through the gateway than it would by connecting to the upstream."""
     in_url = any(is_http_url(url) and (URL(url).user or URL(url).query) for url in upstream.url)
     certificate = upstream.tls and upstream.tls.cert
-    return bool(
-        upstream.command or upstream.headers or upstream.oauth or upstream.socket or certificate or in_url
-    )
+    return any((upstream.command, upstream.headers, upstream.oauth, upstream.socket, certificate, in_url))
 
 
 def errors(settings: Settings) -> Iterator[tuple[Where, str]]:

@@ -22,18 +22,16 @@ ROUTES = [
 ]
 
 
-async def tour(listen: str, admin_listen: str) -> None:
+async def tour(listen: str | None, admin_listen: str | None) -> None:
     async with contextlib.AsyncExitStack() as stack:
         upstreams = {}
         for name, tool in SERVERS.items():
             runner = web.AppRunner(make_server(name, tool), access_log=None, max_field_size=2**15)
             _, url = await stack.enter_async_context(run.listening(runner, name, "127.0.0.1:0"))
             upstreams[name] = {"url": f"{url}/mcp"}
-        config = {
-            "listen": listen,
-            "admin": {"listen": admin_listen},
-            "upstreams": upstreams,
-            "routes": ROUTES,
+        given = {"listen": listen, "admin": admin_listen and {"listen": admin_listen}}
+        config = {"upstreams": upstreams, "routes": ROUTES} | {
+            key: each for key, each in given.items() if each
         }
         await run.serve(lambda: from_mapping(config), _print_guide)
 

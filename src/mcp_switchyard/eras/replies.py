@@ -10,7 +10,7 @@ from mcp_switchyard.eras import inputs
 from mcp_switchyard.eras.sessions import without_tasks
 from mcp_switchyard.protocol import json, messages, meta, methods
 from mcp_switchyard.protocol.context import Context
-from mcp_switchyard.protocol.errors import INVALID_PARAMS, Failure, Kind
+from mcp_switchyard.protocol.errors import INVALID_PARAMS, Failure, Kind, quote
 from mcp_switchyard.protocol.messages import Message
 
 RESOURCE_NOT_FOUND = -32002
@@ -64,7 +64,15 @@ def for_legacy(reply: Message, request: Message, context: Context) -> Message:
         if is_read and reply.error and "uri" in json.members(reply.error.get("data")):
             reply.error["code"] = json.raw(RESOURCE_NOT_FOUND)
         return reply
-    result.pop("resultType", None)
+    if result.get("resultType", methods.COMPLETE_RESULT) == methods.COMPLETE_RESULT:
+        result.pop("resultType", None)
+    elif request.method in methods.METHODS:
+        message = (
+            f"A legacy client cannot be given a result of type {quote(json.parse(result['resultType']))}"
+        )
+        raise Failure(
+            Kind.UPSTREAM_BAD_REPLY, message, "The request may have run. Use a modern client.", sent=True
+        )
     if request.method == methods.CALL_TOOL:
         structured = result.get("structuredContent")
         if structured is not None and _is_wrapped(structured, context.definition):

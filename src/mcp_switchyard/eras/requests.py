@@ -69,14 +69,13 @@ def modernize(request: Message, own_meta: Members, stated: Raw) -> None:
         request.params = {key: value for key, value in params.items() if key not in _NOT_BRIDGED}
 
 
-def to_legacy(request: Message) -> tuple[Message, str | None]:
-    """The request for a legacy upstream, and the level from which its client wants logs."""
+def to_legacy(request: Message) -> tuple[Message, bool]:
+    """The request for a legacy upstream, and whether its client wants logs."""
     params = {key: value for key, value in request.params.items() if key not in _MODERN_PARAMS}
     request_meta = json.members(params.pop("_meta", None))
-    level = json.text(request_meta.get(meta.LOG_LEVEL))
     if kept := {key: value for key, value in request_meta.items() if key not in _MODERN_KEYS}:
         params["_meta"] = json.raw(kept)
-    return messages.replace(request, params=params), level
+    return messages.replace(request, params=params), meta.LOG_LEVEL in request_meta
 
 
 def initialize_params(capabilities: dict[str, object]) -> Mapping[str, object]:

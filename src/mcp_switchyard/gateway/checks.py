@@ -20,6 +20,7 @@ from mcp_switchyard.telemetry.metrics import Metrics
 VERSION, METHOD, NAME = istr("MCP-Protocol-Version"), istr("Mcp-Method"), istr("Mcp-Name")
 _PASSED = re.compile(f"{PARAM_PREFIX}|(traceparent|tracestate|baggage)$", re.IGNORECASE)
 _encode_short = lru_cache(maxsize=4096)(codec.encode)
+_REFUSED = {"validate": ("missing", "mismatched"), "synthesize": ("mismatched",), "observe": ()}
 _NONE: list[str] = []
 _never_passed: set[str] = set()  # header names seen so far, as a shortcut past the expression
 
@@ -32,11 +33,11 @@ Verdicts = list[tuple[str, str]]
 class HeaderChecks:
     def __init__(self, mode: HeadersMode, metrics: Metrics) -> None:
         self._absent = "synthesized" if mode == "synthesize" else "missing"
-        self.refused = {"validate": ("missing", "mismatched"), "synthesize": ("mismatched",), "observe": ()}[
-            mode
-        ]
+        self.refused = _REFUSED[mode]
         self._counter = metrics.header_checks
         self._counts = self._counter.values
+        for header in (VERSION, METHOD, NAME):
+            metrics.expect_header(header)
 
     def check(self, header: str, expected: str | None, value: object, context: Context) -> None:
         """`expected` is the usual spelling of `value`."""
@@ -65,9 +66,8 @@ class HeaderChecks:
             elif sent:
                 found.append((header, self._verdict(header, sent, arguments.at(binding.path), context)))
             elif header in mirrored:
-                is_required = (
-                    context.headers_required and binding.type
-                )  # else it was not shown the annotation
+                # Clients are not shown an annotation whose type is disputed.
+                is_required = context.headers_required and binding.type
                 found.append((header, self._absent if is_required else "synthesized"))
         return found
 

@@ -155,6 +155,8 @@ class Pipeline:
             return await self._after_error(job, offer, call, reply, headers if may_resend else None)
         if reply.result.get("resultType", COMPLETE_RESULT) != COMPLETE_RESULT:
             await self._wrap_follow_up(job, call, reply.result)
+        elif job.method.cacheable and offer.standing.plan.for_all is None:
+            reply.result["cacheScope"] = methods.PRIVATE  # a shared cache in front would not apply the rules
         return reply
 
     async def _wrap_follow_up(self, job: Job, call: Call, result: Members) -> None:

@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 
 from mcp_switchyard import __version__
-from mcp_switchyard.protocol import json
+from mcp_switchyard.protocol import json, methods
 from mcp_switchyard.protocol.json import Members
+from mcp_switchyard.protocol.messages import Message
 
 MODERN = "2026-07-28"
 LEGACY = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
@@ -36,7 +37,9 @@ def updated(members: Members, changes: Mapping[str, object]) -> Members:
     return copy
 
 
-def is_logged(level: object, threshold: str | None) -> bool:
-    if threshold not in LOG_LEVELS or level not in LOG_LEVELS:
-        return False
-    return LOG_LEVELS.index(level) >= LOG_LEVELS.index(threshold)
+def is_wanted(notification: Message, request: Message) -> bool:
+    """A request gets log messages only from the level that it names."""
+    if notification.method != methods.LOG:
+        return True
+    level, least = json.text(notification.params.get("level")), json.text(of(request.params).get(LOG_LEVEL))
+    return least in LOG_LEVELS and level in LOG_LEVELS[LOG_LEVELS.index(least) :]

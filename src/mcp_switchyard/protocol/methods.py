@@ -68,6 +68,7 @@ KINDS_CHANGED = {
 """The lists that each `list_changed` notification outdates."""
 
 COMPLETE_RESULT, INPUT_REQUIRED, TASK_RESULT = map(json.raw, ("complete", "input_required", "task"))
+PUBLIC, PRIVATE = map(json.raw, ("public", "private"))  # the values of cacheScope
 
 REMOVED = frozenset(
     {

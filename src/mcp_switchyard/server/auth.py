@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 METADATA_PATH = "/.well-known/oauth-protected-resource"
 MAX_CACHED = 10_000
 RECHECK_AFTER = 300.0  # so that a key which the issuer has withdrawn stops working
+_KIND_OF_ERROR = {"invalid_request": Kind.INVALID_REQUEST, "insufficient_scope": Kind.FORBIDDEN}  # RFC 6750
 
 
 class Refused(Exception):
@@ -56,7 +57,9 @@ class Authenticator:
 
     async def authenticate(self, headers: MultiMapping[str]) -> Caller:
         sent = headers.getall(hdrs.AUTHORIZATION, [""])
-        scheme, _, token = sent[0].strip().partition(" ") if len(sent) == 1 else ("", "", "")
+        if len(sent) > 1:
+            raise self._challenge(Refused("The Authorization header is repeated", "invalid_request"), headers)
+        scheme, _, token = sent[0].strip().partition(" ")
         if scheme.lower() != "bearer" or not (token := token.strip()):
             raise self._challenge(None, headers)
         hashed = _hash(token)
@@ -99,17 +102,11 @@ class Authenticator:
             origin, path = _origin_and_path(self._resource(headers))
             fields["resource_metadata"] = f"{origin}{METADATA_PATH}{path}"
             fields |= {"scope": " ".join(jwt.scopes)} if jwt.scopes else {}
-        challenge = "Bearer " + ", ".join(
-            f'{key}="{value}"' for key, value in (fields or {"realm": "mcp"}).items()
-        )
-        kind = Kind.FORBIDDEN if refused and refused.error == "insufficient_scope" else Kind.UNAUTHENTICATED
+        listed = ", ".join(f'{key}="{value}"' for key, value in (fields or {"realm": "mcp"}).items())
+        kind = _KIND_OF_ERROR.get(fields.get("error", ""), Kind.UNAUTHENTICATED)
         message = refused.cause if refused else "Authentication is required"
-        return Failure(
-            kind,
-            message,
-            "Send Authorization: Bearer and a valid token.",
-            headers={"WWW-Authenticate": challenge},
-        )
+        hint = "Send Authorization: Bearer and a valid token."
+        return Failure(kind, message, hint, headers={"WWW-Authenticate": f"Bearer {listed}"})
 
 
 def _origin_and_path(resource: str) -> tuple[str, str]:

@@ -96,7 +96,8 @@ class Endpoint:
         self.watchdog.watch(relay)
         try:
             try:
-                relay.headers = self.front.origins.check(head.headers)
+                on_loopback = not is_routed or self.front.check_address(connection)
+                relay.headers = self.front.origins.check(head.headers, on_loopback)
                 if head.method == "POST" and (head.path in PATHS or _is_mcp(exchange)):
                     await self._serve_message(self.front, exchange)
                 else:

@@ -1,11 +1,15 @@
 """The parts of the edge that one configuration decides."""
 
+from aiohttp import web
 from multidict import MultiMapping, istr
 
+from mcp_switchyard.config.addresses import is_loopback
 from mcp_switchyard.config.settings import Auth
+from mcp_switchyard.config.upstream_checks import unguarded
 from mcp_switchyard.gateway.gateway import Gateway
 from mcp_switchyard.protocol import json
 from mcp_switchyard.protocol.context import Context, digest
+from mcp_switchyard.protocol.errors import Failure, Kind
 from mcp_switchyard.server.auth import METADATA_PATH, Authenticator
 from mcp_switchyard.server.origins import Origins
 from mcp_switchyard.upstream.runtime import Runtime
@@ -19,15 +23,22 @@ class Front:
         self.authenticator: Authenticator | None = None
         if isinstance(settings.auth, Auth):
             old = previous.authenticator if previous else None
-            is_same = old and (old.settings, old.public_url) == (settings.auth, settings.public_url)
-            self.authenticator = (
-                old if is_same else Authenticator(settings.auth, settings.public_url, runtime)
-            )
-        forwarded = {
-            istr(name.lower()) for each in settings.upstreams.values() for name in each.forward_headers
-        }
-        self._forwarded = sorted(forwarded - {"authorization"})
+            basis = settings.auth, settings.public_url
+            is_same = old and (old.settings, old.public_url) == basis
+            self.authenticator = old if is_same else Authenticator(*basis, runtime)
+        forwarded = {name.lower() for each in settings.upstreams.values() for name in each.forward_headers}
+        self._forwarded = sorted(map(istr, forwarded - {"authorization"}))
         self._anonymous = [*self._forwarded, istr("authorization")]
+
+    def check_address(self, connection: web.RequestHandler) -> bool:
+        """Returns whether it is loopback. An application listens where it likes, whatever `listen` says."""
+        address = connection.transport.get_extra_info("sockname") if connection.transport else ("",)
+        if not isinstance(address, tuple) or is_loopback(address[0]):
+            return True
+        if unguarded(self.gateway.settings):
+            message = "The gateway holds credentials or commands, so beyond loopback it needs `auth`"
+            raise Failure(Kind.FORBIDDEN, message, "Its operator must add `auth`, or say `auth: none`.")
+        return False
 
     def owner(self, context: Context) -> str | None:
         """A caller or a session stays the same owner when its token is refreshed."""
@@ -45,8 +56,7 @@ class Front:
             document = self.authenticator.metadata(headers)
             return json.encode(document) if document else None
         for upstream in self.gateway.upstreams.values():
-            if upstream.settings.forwards_authorization and (
-                found := await upstream.well_known(METADATA_PATH)
-            ):
+            checks_tokens = upstream.settings.forwards_authorization
+            if checks_tokens and (found := await upstream.well_known(METADATA_PATH)):
                 return found
         return None

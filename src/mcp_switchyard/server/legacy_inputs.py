@@ -33,7 +33,7 @@ class Questions:
     ) -> Message:
         context.is_follow_up = True
         try:
-            for number in range(MAX_ROUNDS):
+            for _ in range(MAX_ROUNDS):
                 if reply.result is None or reply.result.get("resultType") != methods.INPUT_REQUIRED:
                     return reply
                 asked = json.members(reply.result.get("inputRequests"))
@@ -42,16 +42,15 @@ class Questions:
                     raise Failure(
                         Kind.NOT_ACCEPTABLE, "The upstream asks for input, which needs a stream", hint
                     )
-                params = request.params | {
-                    key: reply.result[key] for key in reply.result.keys() & {"requestState"}
-                }
+                params = request.params.copy()
+                if "requestState" in reply.result:
+                    params["requestState"] = reply.result["requestState"]
                 if asked:
                     params["inputResponses"] = json.raw(await self._ask(asked, context))
                 else:
                     await asyncio.sleep(EMPTY_ROUND_PAUSE)
-                reply = await serve(
-                    messages.replace(request, id=f"round-{number + 2}", params=params), context
-                )
+                retry = messages.replace(request, id=self._new_id(), params=params)
+                reply = await serve(retry, context)
                 reply.id = request.id
             raise calls.bad_reply(f"it asked for input more than {MAX_ROUNDS} times")
         except BaseException:
@@ -96,10 +95,13 @@ class Questions:
             raise calls.bad_reply(f"it asks for {quote(method)}, which no client answers")
         if required := inputs.lacking(method, params, context.capabilities):
             raise inputs.missing_capability(required)
-        id = f"{self._runtime.process_id}-{secrets.token_hex(8)}"
+        id = self._new_id()
         if json.text(params.get("mode")) == "url":
             params.setdefault("elicitationId", json.raw(id))
         return Message("2.0", id, method, params)
+
+    def _new_id(self) -> str:
+        return f"{self._runtime.process_id}-{secrets.token_hex(8)}"
 
     async def answer(self, answer: Message, session: str | None) -> None:
         process, _, _ = str(answer.id).partition("-")

@@ -33,14 +33,15 @@ class Origins:
         self._is_known_host = compile_patterns(host.lower() for host in (*settings.allowed_hosts, *public))
         self._good_host: str | None = None
 
-    def check(self, headers: Mapping[str, str]) -> str:
+    def check(self, headers: Mapping[str, str], on_loopback: bool = True) -> str:
         """Returns the CORS headers for the reply, as lines."""
         origin = headers.get(hdrs.ORIGIN)
         is_listed = origin is not None and origin.isascii() and self._is_listed(origin.lower())
         if origin is not None and not is_listed and not is_loopback(host_of(origin)):
             hint = "Add it to `allowed_origins` or --allowed-origin."
             raise Failure(Kind.FOREIGN_ORIGIN, f"The origin {quote(origin)} is not allowed", hint)
-        if self._checks_host and (host := headers.get(hdrs.HOST)) != self._good_host and host is not None:
+        host = headers.get(hdrs.HOST)
+        if host != self._good_host and host is not None and self._checks_host and on_loopback:
             self.check_host(host)
             self._good_host = host
         if not is_listed:
@@ -51,9 +52,8 @@ class Origins:
     def check_host(self, host: str) -> None:
         """A page whose own name resolves to loopback needs no foreign Origin, but its Host gives it away."""
         name = host_of(host)
-        if self._checks_host and not (
-            is_loopback(name) or self._is_known_host(name) or self._is_known_host(host.lower())
-        ):
+        is_known = is_loopback(name) or self._is_known_host(name) or self._is_known_host(host.lower())
+        if self._checks_host and not is_known:
             hint = "Add it to `allowed_hosts` or --allowed-host, or have the proxy in front send localhost."
             raise Failure(Kind.FOREIGN_ORIGIN, f"The host {quote(host)} is not allowed", hint)
 

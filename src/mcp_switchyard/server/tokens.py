@@ -9,7 +9,7 @@ from typing import Any
 import jwt
 from yarl import URL
 
-from mcp_switchyard.config.addresses import is_loopback
+from mcp_switchyard.config.addresses import is_in_the_clear
 from mcp_switchyard.config.settings import Jwt
 from mcp_switchyard.protocol import json
 from mcp_switchyard.protocol.context import Caller
@@ -51,15 +51,13 @@ class Verifier:
         if header.get("alg") not in self._settings.algorithms:
             raise Refused("The token's algorithm is not accepted")
         claims = self._decode(token, header["alg"], await self._candidates(header.get("kid")))
-        name = next(
-            (claims[key] for key in ("sub", "client_id", "azp") if isinstance(claims.get(key), str)), ""
-        )
+        subjects = map(claims.get, ("sub", "client_id", "azp"))
+        name = next((each for each in subjects if isinstance(each, str)), "")
         if not name:
             raise Refused("The token names no subject")
         caller = Caller(name, f"jwt:{name}", claims, token)
-        if not {*claim_values(caller, "scope"), *claim_values(caller, "scp")}.issuperset(
-            self._settings.scopes
-        ):
+        granted = {*claim_values(caller, "scope"), *claim_values(caller, "scp")}
+        if not granted.issuperset(self._settings.scopes):
             raise Refused("The token lacks a required scope", "insufficient_scope")
         return caller
 
@@ -124,14 +122,9 @@ class Verifier:
         well_known = ("/.well-known/oauth-authorization-server", "/.well-known/openid-configuration")
         for each in dict.fromkeys((well_known[0] + path, well_known[1] + path, path + well_known[1])):
             metadata = await self._document(issuer.with_path(each))
-            if metadata.get("issuer") == self._settings.issuer and isinstance(
-                found := metadata.get("jwks_uri"), str
-            ):
-                if (
-                    issuer.scheme == "https"
-                    and URL(found).scheme != "https"
-                    and not is_loopback(URL(found).host or "")
-                ):
+            found = metadata.get("jwks_uri")
+            if metadata.get("issuer") == self._settings.issuer and isinstance(found, str):
+                if issuer.scheme == "https" and is_in_the_clear(found):
                     raise ValueError("the issuer's jwks_uri is not https")
                 return found
         raise ValueError("no metadata names this issuer and a jwks_uri; check `issuer`, or set `jwks_url`")

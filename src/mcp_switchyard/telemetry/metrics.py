@@ -92,6 +92,10 @@ class Metrics:
         for reason in ("not_sent", "read_only", "headers", "session", "era", "token"):
             self.retries.add(upstream, reason, amount=0)
 
+    def expect_header(self, header: str) -> None:
+        for outcome in ("missing", "mismatched"):
+            self.header_checks.add(header, outcome, amount=0)
+
     def families(self) -> list[Family]:
         return list(vars(self).values())
 

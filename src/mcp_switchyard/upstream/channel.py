@@ -20,7 +20,7 @@ from mcp_switchyard.upstream.timing import wake
 Hear = Callable[[Message], Awaitable[None]]
 
 MAX_BACKLOG = 1000  # notifications kept for a client that reads slowly; the oldest go first
-AFTER_CANCEL = 2.0  # how long an anonymous cancelled call may still be the one that asks for input
+AFTER_CANCEL = 2.0  # how long a cancelled call with no owner keeps questions from other such calls
 _ids = itertools.count(1)
 
 
@@ -54,7 +54,7 @@ class Channel:
         self.on_news: Callable[[Message], None] = lambda message: None  # what belongs to no call
         self.on_closed: Callable[[], None] = lambda: None
         self._pending: dict[str, Pending] = {}
-        self._cancelled: dict[str, tuple[object, float]] = {}  # whose each was, and until when it may ask
+        self._cancelled: dict[str, tuple[str | None, float]] = {}  # whose each was, and when it ended
         self._identified: set[object] = set()  # of the owners with an identity that it has served, up to two
 
     async def post(self, message: Message, call: Call) -> None:
@@ -107,11 +107,13 @@ class Channel:
 
     def _cancel(self, pending: Pending) -> None:
         if _takes_input(pending):
-            # A server may ignore a cancellation. Between anonymous clients there is less to keep apart.
-            now, wait = monotonic(), self.runtime.limits.input if _is_identified(pending) else AFTER_CANCEL
-            self._cancelled = {id: each for id, each in self._cancelled.items() if each[1] > now}
-            self._cancelled[pending.id] = _owner(pending), now + wait
+            self._cancelled = self._cancelled_within(self.runtime.limits.input)
+            self._cancelled[pending.id] = pending.call.context.owner, monotonic()
         self.post_soon(messages.notification(methods.CANCELLED, {"requestId": pending.id}), pending.call)
+
+    def _cancelled_within(self, seconds: float) -> dict[str, tuple[str | None, float]]:
+        since = monotonic() - seconds
+        return {id: (owner, when) for id, (owner, when) in self._cancelled.items() if when > since}
 
     def post_soon(self, message: Message, call: Call) -> None:
         brief = Call(message, call.context, self.runtime.limits.connect, credentials=call.credentials)
@@ -166,11 +168,11 @@ class Channel:
         candidates = list(filter(_takes_input, self._pending.values()))
         if not candidates or self.is_private:
             return candidates[-1] if candidates else None
-        now = monotonic()
-        owners = {
-            *map(_owner, candidates),
-            *(owner for owner, until in self._cancelled.values() if until > now),
-        }
+        # A server may ignore a cancellation. Clients that are not owners cannot be told apart anyway.
+        cancelled = self._cancelled_within(self.runtime.limits.input)
+        if not (candidates[-1].call.context.owner or any(owner for owner, _ in cancelled.values())):
+            cancelled = self._cancelled_within(AFTER_CANCEL)
+        owners = {*map(_owner, candidates), *(owner or id for id, (owner, _) in cancelled.items())}
         if message.method == methods.LOG:  # unlike a question, it may come after its call has ended
             owners |= self._identified
         return candidates[-1] if len(owners) == 1 and self.may_tie else None

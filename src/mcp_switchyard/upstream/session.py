@@ -69,9 +69,8 @@ class Session:
 
     async def is_forgotten(self, refused: NotUnderstood) -> bool:
         """Servers refuse a bad request and an unknown session alike. A ping tells them apart."""
-        if refused.status not in (400, 404) or (
-            refused.reply and refused.reply.error_code == errors.METHOD_NOT_FOUND
-        ):
+        code = refused.reply and refused.reply.error_code
+        if refused.status not in (400, 404) or code == errors.METHOD_NOT_FOUND:
             return False
         try:
             await self.ask_upstream("ping", timeout=self._runtime.limits.connect)
@@ -87,35 +86,29 @@ class Session:
             return Message("2.0", call.request.id, result=requests.discover_result(self.about))
         if method == methods.LISTEN:
             return await self._listen(call)
-        if method in methods.TASK_METHODS or _CAPABILITY_OF_LIST.get(method, "") not in (
-            "",
-            *self._capabilities,
-        ):
-            return messages.error_response(
-                call.request.id, RpcError(errors.METHOD_NOT_FOUND, "Method not found")
-            )
-        request, log_level = requests.to_legacy(call.request)
+        lacks_list = method in _CAPABILITY_OF_LIST and _CAPABILITY_OF_LIST[method] not in self._capabilities
+        if lacks_list or method in methods.TASK_METHODS:
+            unknown = RpcError(errors.METHOD_NOT_FOUND, "Method not found")
+            return messages.error_response(call.request.id, unknown)
+        request, wants_logs = requests.to_legacy(call.request)
         if request.id is UNSET:
             await self.channel.post(request, call)
             return messages.response(None)
-        if log_level and not self._is_verbose and "logging" in self._capabilities:
+        if wants_logs and not self._is_verbose and "logging" in self._capabilities:
             self._is_verbose = True  # each request has a level of its own, so the gateway filters
             with contextlib.suppress(Failure):
                 await self.ask_upstream("logging/setLevel", {"level": "debug"}, self._runtime.limits.connect)
-        reply = await self._converse(request, call, ask, log_level)
+        reply = await self._converse(request, call, ask)
         if reply.result and method in _CAPABILITY_OF_LIST:  # as a modern server would say
             reply.result = meta.updated(reply.result, {meta.SERVER_INFO: self.about.get("serverInfo")})
         return reply
 
-    async def _converse(
-        self, request: Message, call: Call, ask: Ask | None, log_level: str | None
-    ) -> Message:
+    async def _converse(self, request: Message, call: Call, ask: Ask | None) -> Message:
         lacking: dict[str, Any] = {}
 
         async def hear(message: Message) -> None:
             if message.id is UNSET and message.method != methods.CANCELLED:
-                level = json.text(message.params.get("level"))
-                if message.method != methods.LOG or meta.is_logged(level, log_level):
+                if meta.is_wanted(message, call.request):
                     await call.context.emit(message)
                 return
             required = None

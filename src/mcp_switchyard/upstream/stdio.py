@@ -11,7 +11,7 @@ from typing import cast
 from msgspec import UNSET
 
 from mcp_switchyard.config.settings import UpstreamSettings
-from mcp_switchyard.protocol import messages
+from mcp_switchyard.protocol import messages, meta
 from mcp_switchyard.protocol.errors import Failure, Kind
 from mcp_switchyard.protocol.messages import Message
 from mcp_switchyard.telemetry import log
@@ -183,7 +183,7 @@ class ModernProcess:
             return messages.response(None)
 
         async def hear(message: Message) -> None:
-            if message.id is UNSET:
+            if message.id is UNSET and meta.is_wanted(message, call.request):
                 await call.context.emit(message)
 
         return await process.request(call.request, call, hear)
