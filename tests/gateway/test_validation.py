@@ -69,9 +69,9 @@ async def test_no_schema_can_hold_up_the_gateway(world, monkeypatch):
 
 
 async def test_a_definition_is_compiled_once_however_often_it_is_listed(world, monkeypatch):
-    compiled, compile_schema = [], validator.compile_schema
+    compiled, compile_schema = [], validator.Validator
     monkeypatch.setattr(
-        validator, "compile_schema", lambda schema: compiled.append(schema) or compile_schema(schema)
+        validator, "Validator", lambda schema: compiled.append(schema) or compile_schema(schema)
     )
     a = await world.upstream("a", "t")
     client = await world.connect(a, **ON)
@@ -92,3 +92,14 @@ async def test_a_check_ends_with_its_call(world, monkeypatch):
     calling.cancel()
     await until(lambda: worker.returncode is not None)
     assert (await client.call("doubling", {"v": [[]]})).text == "a:doubling"
+
+
+async def test_a_long_complaint_is_made_by_the_worker_even_if_that_has_died(world):
+    a = await world.upstream("a", typed("t", properties={"v": {"items": {"type": "string"}}}))
+    client = await world.connect(a, **ON)
+    checking = client.gateway.switchyard._validation
+    assert ((await client.call("t", {"v": ["cut \ud83d"] * 5000})).text, checking._worker) == ("a:t", None)
+    for _ in range(2):
+        assert "v.0: the value is not of type" in (await client.call("t", {"v": [1] * 5000})).text
+        checking._worker.kill()
+        await checking._worker.wait()

@@ -13,9 +13,12 @@ from mcp_switchyard.protocol import json, messages, methods
 from mcp_switchyard.protocol.messages import Message
 from mcp_switchyard.telemetry import log
 
-INLINE_WORK = 2_000_000  # parts of the schema times bytes of arguments: a few milliseconds at worst
+# Parts of the schema times bytes of arguments, up to which the work takes a few milliseconds at worst.
+INLINE_CHECK, INLINE_COMPLAINT = 2_000_000, 10_000
 TIME_LIMIT = 2.0
 START_LIMIT = 30.0
+# The unevaluated* keywords evaluate their siblings again, at each level.
+_UNBOUNDED = ("$dynamicRef", "$recursiveRef", "unevaluatedProperties", "unevaluatedItems")
 
 
 class Compiled(Struct):
@@ -30,12 +33,11 @@ def compiled(upstream: str, entry: Entry) -> Compiled:
 
         schema = entry.definition["inputSchema"]
         try:
-            entry.validator = Compiled(validator.compile_schema(schema), weight(schema))
+            entry.validator = Compiled(validator.Validator(schema), weight(schema))
         except ValueError as error:
-            entry.validator = Compiled(None, 0, str(error).partition("\n")[0][:300])
-            log.warning(
-                "a schema does not compile", upstream=upstream, tool=entry.name, cause=entry.validator.problem
-            )
+            cause = str(error).partition("\n")[0][:300]
+            entry.validator = Compiled(None, 0, cause)
+            log.warning("a schema does not compile", upstream=upstream, tool=entry.name, cause=cause)
     result: Compiled = entry.validator
     return result
 
@@ -59,10 +61,7 @@ def weight(schema: Any) -> float:
         if not isinstance(node, dict):
             return 1
         has_own_base = node is not schema and isinstance(node.get("$id"), str)
-        # The unevaluated* keywords evaluate their siblings again, at each level.
-        if has_own_base or not node.keys().isdisjoint(
-            ("$dynamicRef", "$recursiveRef", "unevaluatedProperties", "unevaluatedItems")
-        ):
+        if has_own_base or not node.keys().isdisjoint(_UNBOUNDED):
             return math.inf
         pointer = node.get("$ref")
         return 1 + sum(map(of, node.values())) + (of_pointer(pointer) if isinstance(pointer, str) else 0)
@@ -85,23 +84,27 @@ class Validation:
         schema = compiled(upstream, entry)
         if schema.validator is None:
             return None
-        arguments = json.encode(request.params.get("arguments"))
+        arguments = json.encode_as_unicode(request.params.get("arguments"))
         arguments = b"{}" if arguments == b"null" else arguments
-        if schema.weight * len(arguments) <= INLINE_WORK:
-            complaint = schema.validator(arguments)
+        work = schema.weight * len(arguments)
+        if work <= INLINE_CHECK and schema.validator.accepts(arguments):
+            return None
+        if work <= INLINE_COMPLAINT:
+            complaint = schema.validator.complaint(arguments)
         else:
             complaint = await self._in_worker(entry, arguments)
         if not complaint:
             return None
         content = [{"type": "text", "text": f"Invalid arguments for {entry.name}:\n{complaint}"}]
-        return messages.response(
-            request.id, {"resultType": methods.COMPLETE_RESULT, "content": content, "isError": True}
-        )
+        result = {"resultType": methods.COMPLETE_RESULT, "content": content, "isError": True}
+        return messages.response(request.id, result)
 
     async def _in_worker(self, entry: Entry, arguments: bytes) -> str:
         async with self._turn:
             try:
-                worker = self._worker or await self._start()
+                worker = self._worker
+                if worker is None or worker.returncode is not None:
+                    worker = await self._start()
                 assert worker.stdin and worker.stdout
                 worker.stdin.writelines((b"%d %d\n" % (len(entry.raw), len(arguments)), entry.raw, arguments))
                 if line := await asyncio.wait_for(worker.stdout.readline(), TIME_LIMIT):

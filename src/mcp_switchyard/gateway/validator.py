@@ -1,7 +1,6 @@
 """JSON Schema 2020-12 and draft-07, by jsonschema-rs. Run as a program, it is the worker for slow cases."""
 
 import sys
-from collections.abc import Callable
 from functools import lru_cache
 from itertools import islice
 from typing import Any
@@ -13,24 +12,29 @@ from mcp_switchyard.protocol import json
 MAX_COMPLAINTS = 5
 
 
-def compile_schema(schema: Any) -> Callable[[bytes], str]:
-    """The function says what is wrong with some arguments, or nothing. Raises `ValueError`."""
-    try:
-        validator = JsonTextValidator(
-            schema, offline=True, validate_formats=False, pattern_options=RegexOptions(), mask="the value"
-        )
-    except Exception as error:  # the library's errors have no common base
-        raise ValueError(str(error)) from None
+class Validator:
+    """It takes arguments as JSON text. Making one raises `ValueError`."""
 
-    def complain(arguments: bytes) -> str:
+    def __init__(self, schema: Any) -> None:
         try:
-            if validator.is_valid(arguments):
-                return ""
-            return "\n".join(map(_complaint, islice(validator.iter_errors(arguments), MAX_COMPLAINTS)))
+            self._compiled = JsonTextValidator(
+                schema, offline=True, validate_formats=False, pattern_options=RegexOptions(), mask="the value"
+            )
+        except Exception as error:  # the library's errors have no common base
+            raise ValueError(str(error)) from None
+
+    def accepts(self, arguments: bytes) -> bool:
+        try:
+            return self._compiled.is_valid(arguments)
+        except ValueError:
+            return False
+
+    def complaint(self, arguments: bytes) -> str:
+        """It costs far more than `accepts` does: the library makes every error before it gives the first."""
+        try:
+            return "\n".join(map(_complaint, islice(self._compiled.iter_errors(arguments), MAX_COMPLAINTS)))
         except ValueError as error:
             return f"- they cannot be read: {str(error)[:200]}"
-
-    return complain
 
 
 def _complaint(error: ValidationError) -> str:
@@ -39,15 +43,17 @@ def _complaint(error: ValidationError) -> str:
 
 
 @lru_cache(maxsize=256)
-def _of_tool(definition: bytes) -> Callable[[bytes], str]:
-    return compile_schema(json.parse(definition)["inputSchema"])
+def _of_tool(definition: bytes) -> Validator:
+    return Validator(json.parse(definition)["inputSchema"])
 
 
 def _work() -> None:
     print(flush=True)
     while sizes := sys.stdin.buffer.readline():
         definition, arguments = (sys.stdin.buffer.read(int(size)) for size in sizes.split())
-        sys.stdout.buffer.write(json.encode(json.raw(_of_tool(definition)(arguments))) + b"\n")
+        validator = _of_tool(definition)
+        complaint = "" if validator.accepts(arguments) else validator.complaint(arguments)
+        sys.stdout.buffer.write(json.encode(json.raw(complaint)) + b"\n")
         sys.stdout.flush()
 
 

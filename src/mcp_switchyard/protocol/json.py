@@ -41,6 +41,12 @@ def encode(value: object) -> bytes:
     return data
 
 
+def encode_as_unicode(value: object) -> bytes:
+    """With U+FFFD for each lone surrogate, for a reader that would refuse one."""
+    data = _encode(value)
+    return _SURROGATE.sub("\ufffd".encode(), data) if _SURROGATE_LEAD in data else data
+
+
 def canonical(value: object) -> bytes:
     """The same bytes for equal values, whatever the order of their keys."""
     try:
@@ -87,15 +93,10 @@ def text(data: Raw | None) -> str | None:
 
 def members(data: Raw | bytes | None) -> Members:
     """The members of an object. Empty for anything else."""
-    if data is None:
-        return {}
-    try:
-        return _decode_members(data)
-    except ValueError:
-        return {}
+    return {} if data is None else members_or_none(data) or {}
 
 
-def members_or_none(data: Raw) -> Members | None:
+def members_or_none(data: Raw | bytes) -> Members | None:
     """None for anything but an object whose keys are all text."""
     try:
         return _decode_members(data)
