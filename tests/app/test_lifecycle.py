@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import json
+import shlex
 import signal
 import ssl
 import sys
@@ -255,3 +256,37 @@ async def test_a_stream_that_ends_during_a_drain_keeps_the_connection_that_it_pr
     assert (await client.call("t", meta={"progressToken": 1}, on_message=begin_drain)).text == "done"
     assert connections[0].transport is not None
     assert (await client.call("t", meta={"progressToken": 1})).headers["Connection"] == "close"
+
+
+@pytest.mark.parametrize("is_streamed", [False, True], ids=["json", "sse"])
+async def test_over_tls_a_long_reply_arrives_whole_or_its_stalled_client_is_dropped(
+    world, tmp_path, is_streamed
+):
+    async def long(received):
+        if is_streamed:
+            await received.progress(1, message="y" * 2**18)
+        return text("x" * 12 * 2**20)
+
+    authority, trusting, pem = trustme.CA(), ssl.create_default_context(), tmp_path / "server.pem"
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem)
+    authority.configure_trust(trusting)
+    settings = {"tls": {"cert": str(pem), "key": str(pem)}, "limits": {"stalled_client": "2s"}}
+    gateway = await world.run(
+        gateway_process(configuration(await world.upstream("a", "t", on={"t": long}), **settings), tmp_path)
+    )
+    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(ssl=trusting)) as http:
+        client = Client(http, gateway.url.replace("http", "https"), "modern")
+        params = {"name": "t", "_meta": {"progressToken": 1}}
+        assert (await client.request("tools/call", params)).text == "x" * 12 * 2**20
+        async with client.send(*client.build("tools/call", params)):
+            await until(lambda: '"outcome":"stalled"' in gateway.log_path.read_text())
+
+
+async def test_a_script_may_open_its_standard_streams_by_name(world, tmp_path):
+    script = (
+        f"echo starting >/dev/stderr; exec {shlex.join(stdio_command('modern'))} </dev/stdin >/dev/stdout"
+    )
+    gateway = await world.run(
+        gateway_process({"upstreams": {"s": {"command": ["sh", "-ec", script]}}}, tmp_path)
+    )
+    assert "pid" in await (await world.client(gateway)).names()

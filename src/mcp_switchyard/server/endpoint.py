@@ -109,7 +109,7 @@ class Endpoint:
             if self.is_draining and not relay.is_streaming:
                 relay.is_closing = True
             relay.finish(exchange.status, exchange.reply)
-            if connection.writing_paused:
+            if connection.writing_paused or relay.backlog:
                 await endings.wait_for_reader(exchange, runtime)
             return relay
         finally:

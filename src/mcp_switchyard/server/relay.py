@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections import deque
 from collections.abc import Mapping
 from http import HTTPStatus
 from time import monotonic
@@ -16,6 +17,8 @@ from mcp_switchyard.protocol import messages, sse
 from mcp_switchyard.protocol.messages import Message
 from mcp_switchyard.upstream.outbox import Outbox
 
+# A TLS transport hands a whole write to the one beneath it, and then reports that nothing is waiting.
+TLS_SLICE = 64 * 1024
 _STATUS_LINES = {status.value: f"HTTP/1.1 {status.value} {status.phrase}" for status in HTTPStatus}
 _STREAM = (
     "Content-Type: text/event-stream\r\nCache-Control: no-cache, no-transform\r\nX-Accel-Buffering: no\r\n"
@@ -38,6 +41,7 @@ class Relay(Struct, eq=False):
     stalled_since: float | None = None  # while the client is awaited
     cancels_on_hang_up: bool = True
     ended_by: str | None = None  # why the gateway cancelled the task
+    backlog: deque[bytes] | None = None  # what the transport has not been given yet
 
     @property
     def is_gone(self) -> bool:
@@ -47,7 +51,7 @@ class Relay(Struct, eq=False):
     @property
     def unsent(self) -> int:
         transport = self.connection.transport
-        return transport.get_write_buffer_size() if transport else 0
+        return transport.get_write_buffer_size() + TLS_SLICE * len(self.backlog or ()) if transport else 0
 
     def add_headers(self, headers: Mapping[str, str]) -> None:
         self.headers += "".join(f"{name}: {value}\r\n" for name, value in headers.items())
@@ -62,9 +66,15 @@ class Relay(Struct, eq=False):
         if transport := self.connection.transport:
             transport.abort()
 
-    def write(self, data: bytes) -> None:
+    def write(self, head: bytes, body: bytes = b"") -> None:
+        """If it leaves a `backlog`, or pauses the connection, `drain` must follow."""
         if transport := self.connection.transport:
-            self.outbox.write(transport, data)
+            if self.backlog or (len(head) + len(body) > TLS_SLICE and transport.get_extra_info("sslcontext")):
+                self.backlog = self.backlog or deque()
+                for data in (head, body):
+                    self.backlog.extend(data[at : at + TLS_SLICE] for at in range(0, len(data), TLS_SLICE))
+            else:
+                self.outbox.write(transport, head, body)
 
     def _head(self, status: int, framing: str) -> bytes:
         self.status = status
@@ -99,7 +109,7 @@ class Relay(Struct, eq=False):
         """Returns when the client can take more. A client that takes no stream gets only the response."""
         if self.may_stream:
             self._write_event(sse.frame(messages.encode_line(message)))
-            if self.connection.writing_paused:
+            if self.connection.writing_paused or self.backlog:
                 await self.drain()
 
     async def drain(self) -> None:
@@ -107,6 +117,9 @@ class Relay(Struct, eq=False):
         try:
             with contextlib.suppress(ConnectionError):
                 await self.connection._drain_helper()
+                while self.backlog and not self.is_gone and (transport := self.connection.transport):
+                    self.outbox.write(transport, self.backlog.popleft())
+                    await self.connection._drain_helper()
         finally:
             self.stalled_since = None
 
@@ -117,7 +130,7 @@ class Relay(Struct, eq=False):
             self.write(b"0\r\n\r\n" * self._is_chunked)
         elif reply is None:
             self.write(self._head(status, "" if status == 204 else "Content-Length: 0\r\n"))
-        elif transport := self.connection.transport:
+        else:
             body = reply if isinstance(reply, bytes) else messages.encode(reply)
             head = self._head(status, f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n")
-            self.outbox.write(transport, head, b"" if self.request.method == "HEAD" else body)
+            self.write(head, b"" if self.request.method == "HEAD" else body)

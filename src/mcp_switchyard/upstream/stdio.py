@@ -6,7 +6,7 @@ import os
 import shutil
 import signal
 from functools import partial
-from typing import cast
+from typing import Any, cast
 
 from msgspec import UNSET
 
@@ -37,6 +37,18 @@ def is_installed(settings: UpstreamSettings) -> bool:
     return shutil.which(program, path=environment(settings).get("PATH")) is not None
 
 
+class _Pipe(asyncio.Protocol):
+    def __init__(self, process: "Process", fd: int) -> None:
+        self._process = process
+        self._fd = fd
+
+    def data_received(self, data: bytes) -> None:
+        self._process.pipe_data_received(self._fd, data)
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._process.pipe_connection_lost(self._fd, error)
+
+
 class Process(Channel, asyncio.SubprocessProtocol):
     _transport: asyncio.SubprocessTransport
 
@@ -44,6 +56,8 @@ class Process(Channel, asyncio.SubprocessProtocol):
         super().__init__(runtime)
         self._name = name
         self._secrets = [value for value in settings.env.values() if len(value) >= 8]
+        self._pipes: list[asyncio.BaseTransport] = []
+        self._pid = 0  # until it has started
         self._line = bytearray()
         self._error_line = b""
         self._exited = asyncio.Event()
@@ -51,27 +65,40 @@ class Process(Channel, asyncio.SubprocessProtocol):
 
     @classmethod
     async def start(cls, runtime: Runtime, name: str, settings: UpstreamSettings) -> "Process":
+        process = cls(runtime, name, settings)
         try:
-            _, process = await asyncio.get_running_loop().subprocess_exec(
-                lambda: cls(runtime, name, settings),
-                *settings.command,
-                env=environment(settings),
-                cwd=settings.cwd,
-                start_new_session=True,
-            )
+            await process._spawn(settings)
         except FileNotFoundError:
             raise calls.unavailable("its command or its `cwd` was not found") from None
         except OSError as error:
             raise os_failure(error) from None
         return process
 
+    async def _spawn(self, settings: UpstreamSettings) -> None:
+        """With pipes of our own: uvloop would give it sockets, which a script cannot open as /dev/stderr."""
+        loop = asyncio.get_running_loop()
+        with contextlib.ExitStack() as childs_ends, contextlib.ExitStack() as on_failure:
+            options: dict[str, Any] = {"env": environment(settings), "cwd": settings.cwd}
+            for fd, stream in enumerate(("stdin", "stdout", "stderr")):
+                reading, writing = os.pipe()
+                ours, options[stream] = (writing, reading) if fd == 0 else (reading, writing)
+                childs_ends.callback(os.close, options[stream])
+                connect = loop.connect_write_pipe if fd == 0 else loop.connect_read_pipe
+                pipe, _ = await connect(partial(_Pipe, self, fd), os.fdopen(ours, "rb" if fd else "wb", 0))
+                on_failure.callback(pipe.close)
+                self._pipes.append(pipe)
+            await loop.subprocess_exec(lambda: self, *settings.command, start_new_session=True, **options)
+            on_failure.pop_all()
+
+    @property
+    def _stdin(self) -> asyncio.WriteTransport:
+        return cast(asyncio.WriteTransport, self._pipes[0])
+
     async def post(self, message: Message, call: Call) -> None:
         if not self.is_open or self._stdin.is_closing():
             raise calls.unavailable("its process has ended")
         if self._stdin.get_write_buffer_size() > self.runtime.limits.request_body:
-            raise Failure(
-                Kind.OVERLOADED, "The upstream's process is not reading its input", "Try again later."
-            )
+            raise Failure(Kind.OVERLOADED, "The upstream's process is not reading", "Try again later.")
         self._stdin.write(messages.encode_line(message) + b"\n")
 
     async def close(self) -> None:
@@ -96,7 +123,8 @@ class Process(Channel, asyncio.SubprocessProtocol):
         finally:
             self._signal(signal.SIGKILL)
             await self._wait_for_exit()
-            self._transport.close()
+            for transport in (self._transport, *self._pipes):
+                transport.close()
 
     async def _wait_for_exit(self) -> None:
         with contextlib.suppress(TimeoutError):
@@ -120,7 +148,6 @@ class Process(Channel, asyncio.SubprocessProtocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.SubprocessTransport, transport)
-        self._stdin = cast(asyncio.WriteTransport, self._transport.get_pipe_transport(0))
         self._pid = self._transport.get_pid()
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
@@ -135,9 +162,7 @@ class Process(Channel, asyncio.SubprocessProtocol):
             lines[0], self._line = bytes(self._line + lines[0]), bytearray()
         for line in lines:
             if not self.receive_line(line):
-                self._log(
-                    "stdout", line[: 2 * MAX_LOG_LINE] if b'"jsonrpc"' not in line else b"(broken JSON)"
-                )
+                self._log("stdout", b"(broken JSON)" if b'"jsonrpc"' in line else line[: 2 * MAX_LOG_LINE])
         self._line += rest
         if len(self._line) > self.runtime.limits.reply_body:
             self._line.clear()
@@ -146,7 +171,7 @@ class Process(Channel, asyncio.SubprocessProtocol):
     def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
         if fd == 2:
             self._log("stderr", self._error_line)
-        elif fd == 1:
+        elif fd == 1 and self._pid:
             self._end(calls.disconnected("its process ended"))
 
     def process_exited(self) -> None:
