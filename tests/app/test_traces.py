@@ -1,7 +1,14 @@
+import asyncio
+import threading
+
 import pytest
 from aiohttp import web
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
+
+from mcp_switchyard.config import ConfigError
+from mcp_switchyard.telemetry import traces
+from tests.support.world import forever
 
 TRACE, PARENT = "0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331"
 CONTEXT = {"traceparent": f"00-{TRACE}-{PARENT}-01"}
@@ -42,3 +49,28 @@ async def test_spans_continue_the_clients_trace_and_are_exported_by_otlp(pairing
         passed,
     )
     assert "hunter2" not in str(spans)
+
+
+async def test_a_silent_collector_does_not_hold_up_the_end(world, monkeypatch):
+    async def collector(request):
+        await release.wait()
+        return web.Response()
+
+    release = asyncio.Event()
+    monkeypatch.setattr(traces, "FLUSH_PATIENCE", 0.1)
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", await world.serve(collector))
+    client = await world.connect(await world.upstream("a", "t"))
+    await client.call("t")
+    before = set(threading.enumerate())
+    await client.gateway.stop()
+    [flushing] = [each for each in set(threading.enumerate()) - before if "shutdown" in each.name]
+    assert flushing.daemon
+    release.set()
+    await asyncio.to_thread(flushing.join)
+
+
+async def test_variables_that_the_sdk_refuses_are_a_configuration_error(world, monkeypatch):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", await world.serve(forever))
+    monkeypatch.setenv("OTEL_BSP_MAX_QUEUE_SIZE", "256")
+    with pytest.raises(ConfigError, match="max_queue_size"):
+        await world.gateway(await world.upstream("a"))

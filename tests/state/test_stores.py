@@ -6,6 +6,7 @@ import contextlib
 import pytest
 import trustme
 
+from mcp_switchyard.config import ConfigError
 from mcp_switchyard.state import memory, open_state
 from tests.support.processes import free_port, redis_server
 from tests.support.world import until
@@ -86,3 +87,27 @@ async def test_redis_over_tls(tmp_path):
             opened(f"rediss://127.0.0.1:{port}/0") as untrusting,
         ):
             assert (await store.hit("1/minute", "a"), store.is_up, untrusting.is_up) == (0, True, False)
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "rediss://127.0.0.1:1/0?ssl_ca_cert=x",
+        "redis://127.0.0.1:1/0?ssl_ca_certs=x",
+        "redis://:s3cr/et@127.0.0.1:1",
+    ],
+)
+def test_a_mistake_in_the_url_is_named_but_not_shown(url):
+    with pytest.raises(ConfigError, match="state: the URL cannot be used") as raised:
+        open_state(url)
+    assert "s3cr" not in str(raised.value)
+
+
+async def test_the_wait_that_redis_gives_is_never_too_short(world):
+    state = open_state((await world.run(redis_server())).url)
+    await state.start()
+    world.stack.push_async_callback(state.close)
+    await state.hit("1/minute", "b")
+    [key] = await state._redis.keys("*rate*")
+    await state._redis.pexpire(key, 30_490)
+    assert await state.hit("1/minute", "b") >= await state._redis.pttl(key) / 1000

@@ -11,6 +11,7 @@ from limits.aio.strategies import FixedWindowRateLimiter
 from redis.asyncio import BlockingConnectionPool, Redis
 from redis.exceptions import RedisError
 
+from mcp_switchyard.config import ConfigError
 from mcp_switchyard.state.memory import Memory
 from mcp_switchyard.state.rates import parse_rate
 from mcp_switchyard.telemetry import log
@@ -32,12 +33,18 @@ class Shared:
     def __init__(self, url: str) -> None:
         self.is_up = False
         self._local = Memory()
-        pool = BlockingConnectionPool.from_url(url, max_connections=32, socket_connect_timeout=TIMEOUT)
+        try:
+            pool: Any = BlockingConnectionPool.from_url(
+                url, max_connections=32, socket_connect_timeout=TIMEOUT
+            )
+            pool.make_connection()  # which dials nothing, but is the first to read the URL's options
+        except (TypeError, ValueError, RedisError):  # their text may quote the password
+            advice = "Check its port and options, write rediss:// for ssl_*, and escape the password."
+            raise ConfigError(f"state: the URL cannot be used. {advice}") from None
         self._redis: Any = Redis.from_pool(pool)
         options: dict[str, Any] = {"connection_pool": pool, "key_prefix": PREFIX + "rate"}
-        self._limiter = FixedWindowRateLimiter(
-            RedisStorage(f"async+{url}", implementation="redispy", **options)
-        )
+        storage = RedisStorage(f"async+{url}", implementation="redispy", **options)
+        self._limiter = FixedWindowRateLimiter(storage)
         self._tried = asyncio.Event()
         self._is_known_down = False
 
@@ -57,10 +64,9 @@ class Shared:
         while True:
             try:
                 async with self._redis.pubsub() as subscription:
+                    channels = [PREFIX + name for name in ("", *self._local.receivers)]
                     async with asyncio.timeout(TIMEOUT):
-                        await subscription.subscribe(
-                            *(PREFIX + name for name in ("", *self._local.receivers))
-                        )
+                        await subscription.subscribe(*channels)
                     await self._receive(subscription)
             except _DOWN as error:
                 self._lose(error)
@@ -78,10 +84,9 @@ class Shared:
                 self._tried.set()
                 log.info("state is shared through Redis")
             if message and message["type"] == "message":
+                channel = message["channel"].decode().removeprefix(PREFIX)
                 try:
-                    await self._local.publish(
-                        message["channel"].decode().removeprefix(PREFIX), message["data"]
-                    )
+                    await self._local.publish(channel, message["data"])
                 except ValueError as error:
                     log.error("a message from another gateway is unreadable", error=error)
 
@@ -134,7 +139,9 @@ class Shared:
             rate = parse_rate(limit)
             if await self._limiter.hit(rate, bucket):
                 return 0
-            return max(0.001, (await self._limiter.get_window_stats(rate, bucket)).reset_time - time.time())
+            ends = (await self._limiter.get_window_stats(rate, bucket)).reset_time
+            # Redis rounds the time left to the nearest second.
+            return min(max(0, ends - time.time()) + 0.5, rate.get_expiry())
 
         return await self._either(shared, lambda: self._local.hit(limit, bucket))
 

@@ -1,5 +1,7 @@
 """Spans under OpenTelemetry's conventions for MCP. This module is imported only when tracing is on."""
 
+import threading
+
 from msgspec import UNSET
 from opentelemetry import trace
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
@@ -9,10 +11,12 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from mcp_switchyard import __version__
+from mcp_switchyard.config import ConfigError
 from mcp_switchyard.protocol import json, meta, methods
 from mcp_switchyard.protocol.context import Context
 from mcp_switchyard.protocol.messages import Message
 
+FLUSH_PATIENCE = 3.0
 _propagator = TraceContextTextMapPropagator()
 _KEYS = ("traceparent", "tracestate")
 
@@ -45,8 +49,12 @@ class Span:
 class Tracing:
     def __init__(self) -> None:
         own = Resource.create({"service.name": "mcp-switchyard", "service.version": __version__})
-        self._provider = TracerProvider(resource=own.merge(OTELResourceDetector().detect()))
-        self._provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+        resource = own.merge(OTELResourceDetector().detect())
+        try:
+            self._provider = TracerProvider(resource=resource, shutdown_on_exit=False)
+            self._provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+        except ValueError as error:
+            raise ConfigError(f"The OTEL_* variables cannot be used: {error}") from None
         self._tracer = self._provider.get_tracer("mcp_switchyard", __version__)
 
     def begin(self, request: Message, own_meta: json.Members, context: Context) -> Span:
@@ -59,9 +67,8 @@ class Tracing:
 
     def begin_upstream(self, request: Message, context: Context, upstream: str) -> Span:
         parent = trace.set_span_in_context(context.span.span) if context.span else None
-        span = Span(
-            self._tracer.start_span("", parent, trace.SpanKind.CLIENT, {"switchyard.upstream": upstream})
-        )
+        attributes = {"switchyard.upstream": upstream}
+        span = Span(self._tracer.start_span("", parent, trace.SpanKind.CLIENT, attributes))
         carrier: dict[str, str] = {}
         _propagator.inject(carrier, trace.set_span_in_context(span.span))
         request.params = meta.updated(request.params, carrier)
@@ -69,4 +76,7 @@ class Tracing:
         return span
 
     def close(self) -> None:
-        self._provider.shutdown()
+        """The library would wait 30 s for a collector that is silent."""
+        flushing = threading.Thread(target=self._provider.shutdown, daemon=True)
+        flushing.start()
+        flushing.join(FLUSH_PATIENCE)
