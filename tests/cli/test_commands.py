@@ -20,9 +20,9 @@ def invoke(*arguments):
 
 def test_header():
     assert invoke("header", "encode", "Zürich") == (0, "=?base64?WsO8cmljaA==?=\n")
-    assert invoke("header", "encode", "-5") == (0, "-5\n")
+    assert invoke("header", "encode", "-5width") == (0, "-5width\n")
     assert invoke("header", "decode", "=?base64?WsO8cmljaA==?=") == (0, "Zürich\n")
-    assert invoke("header", "decode", "=?base64?!?=")[0] == 1
+    assert invoke("header", "decode", "=?base64?!?=")[0] == 2
 
 
 @pytest.mark.parametrize(

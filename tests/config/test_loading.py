@@ -6,8 +6,10 @@ import re
 import jsonschema_rs
 import pytest
 import yaml
+from pydantic import SecretStr
+from yarl import URL as Url
 
-from mcp_switchyard.config import ConfigError, load
+from mcp_switchyard.config import ConfigError, from_mapping, load
 from mcp_switchyard.config.schema import json_schema
 from tests.support.processes import ROOT
 
@@ -91,6 +93,11 @@ def test_references_expand_after_parsing(read, monkeypatch, tmp_path):
 
 
 MISTAKES = {
+    URL + "    headers:\n      X-Key: &Xy7\n": "5: .*begins with ! or &",
+    URL + "    headers:\n      X-Key: !!Xy7\n": "5: .*X-Key: .*needs quotes",
+    ONE + "secret: &Xy7\n": "3: secret: .*needs quotes",
+    ONE + "auth: {api_keys: {ci: null}}\n": "3: .*empty or null",
+    "upstreams: &a\n  <<: [*a, *a, *a, *a, *a]\n": "1: .*merged into itself",
     "": "1: the file is empty",
     "listen: 127.0.0.1:1\n": "1: `upstreams` is required",
     "upstreams:\n": "1: upstreams: there is none",
@@ -179,3 +186,36 @@ def test_the_default_host_yields_to_the_file(read, monkeypatch):
     assert read(ONE).settings.admin.listen == "0.0.0.0:9464"
     with pytest.raises(ConfigError, match="beyond loopback"):
         read(URL + "    headers: {X-Key: k}\n")
+
+
+@pytest.mark.parametrize("text", ["- " * 100_000, "a: " + "[" * 100_000], ids=["block", "flow"])
+def test_deep_nesting_is_refused(read, text):
+    with pytest.raises(ConfigError, match="nest"):
+        read(text)
+
+
+def test_python_data_means_what_it_is_and_not_what_it_prints_as(tmp_path):
+    upstreams = {"a": {"url": Url("http://a/mcp"), "socket": tmp_path, "forward_headers": None}}
+    [a] = from_mapping({"upstreams": upstreams}).settings.upstreams.values()
+    assert (a.url, a.socket, a.forward_headers) == (("http://a/mcp",), tmp_path, ())
+    for key, said in ((None, "empty or null"), (SecretStr("k"), "cannot be a SecretStr")):
+        with pytest.raises(ConfigError, match=said):
+            from_mapping({"upstreams": upstreams, "auth": {"api_keys": {"ci": key}}})
+
+
+@pytest.mark.parametrize(
+    "proxy",
+    [
+        "https://proxy:3128",
+        "socks5://proxy:1080",
+        "http://ada:hunter/2@proxy:3128",
+        "http://ada:12/hunter@proxy",
+    ],
+)
+def test_a_proxy_that_cannot_be_used_is_named_but_not_shown(read, monkeypatch, proxy):
+    monkeypatch.setenv("https_proxy", proxy)
+    monkeypatch.setenv("no_proxy", "inside.test:8443")
+    assert read("upstreams: {a: {url: 'https://inside.test:8443/mcp'}}").settings
+    with pytest.raises(ConfigError, match="HTTPS_PROXY must be") as raised:
+        read("upstreams: {a: {url: 'https://inside.test/mcp'}}")
+    assert "hunter" not in str(raised.value)

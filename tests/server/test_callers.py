@@ -10,6 +10,7 @@ import jwt
 import mcp
 import pytest
 from aiohttp import web
+from cryptography.hazmat.primitives.asymmetric import rsa
 from mcp.client.oauth import BrowserAuth
 from mcp.client.streamable_http import streamable_http_client
 
@@ -66,13 +67,29 @@ async def test_bad_tokens_are_refused(world, issuer):
         "nobody": issuer.token(sub=None),
         "impostor": issuer.token("ci"),
         "garbage": "a.b.c",
+        "unprintable": issuer.token("a\ud83d"),
     }
     for name, token in bad.items():
         reply = await client.call("t", headers={"Authorization": f"Bearer {token}"})
         assert (reply.status, 'error="invalid_token"' in reply.headers["WWW-Authenticate"]) == (401, True), (
             name
         )
-    assert (await client.call("t", headers=issuer.bearer())).text == "a:t"
+    for odd in ({}, {"jti": 7}, {"sub": 42, "client_id": "robot"}, {"exp": 10**400}):
+        assert (await client.call("t", headers=issuer.bearer(**odd))).text == "a:t"
+
+
+@pytest.mark.filterwarnings("ignore::jwt.warnings.InsecureKeyLengthWarning")
+@pytest.mark.parametrize(("bits", "status"), [(1024, 401), (2048, 200)])
+async def test_a_short_rsa_key_is_not_trusted(world, issuer, bits, status):
+    async def keys(request):
+        return web.json_response({"keys": [jwt.algorithms.RSAAlgorithm.to_jwk(key.public_key(), True)]})
+
+    key = rsa.generate_private_key(65537, bits)
+    client = await world.connect(
+        await world.upstream("a", "t"), auth=issuer.settings(jwks_url=await world.serve(keys))
+    )
+    token = jwt.encode(jwt.decode(issuer.token(), options={"verify_signature": False}), key, "RS256")
+    assert (await client.call("t", headers={"Authorization": f"Bearer {token}"})).status == status
 
 
 async def test_the_challenges_lead_to_the_metadata(world, issuer):

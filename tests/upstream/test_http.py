@@ -242,7 +242,7 @@ async def test_https_proxy_and_no_proxy(world, secure, monkeypatch):
     async with raw_server(tunnel) as (proxy, _), raw_server(lambda *_: forever()) as (silent, _):
         for variable in ("https_proxy", "no_proxy", "NO_PROXY"):
             monkeypatch.delenv(variable, raising=False)
-        monkeypatch.setenv("HTTPS_PROXY", proxy.replace("//", "//user:pass@"))
+        monkeypatch.setenv("HTTPS_PROXY", proxy.replace("http://", "user:pass@"))
         assert (await (await world.connect(upstreams={"a": settings})).call("t")).text == "a:t"
         assert heads[0].startswith(b"CONNECT 127.0.0.1:%d " % a.port) and b"Basic dXNlcjpwYXNz" in heads[0]
 
@@ -271,3 +271,34 @@ async def test_a_redirect_for_one_caller_is_not_remembered_for_the_next(world):
     for tenant in ("ann", "bob", None):
         await client.call("t", headers={"X-Tenant": tenant})
     assert [each.http.path for each in a.got()] == ["/ann", "/bob", "/mcp"]
+
+
+@pytest.mark.parametrize("encoding", [b"", b"Identity", b"identity "])
+async def test_header_values_are_read_as_http_defines_them(encoding):
+    async def respond(_, writer):
+        writer.write(
+            b"HTTP/1.1 200 OK\r\nX-Id: abc \r\nContent-Encoding: %b\r\nContent-Length: 1\r\n\r\nx" % encoding
+        )
+
+    async with pool_to(respond) as (pool, _):
+        connection = await pool.request("POST", "", b"1", 5)
+        assert (connection.headers[b"x-id"], await read_all(connection)) == (b"abc", b"x")
+
+
+async def test_a_host_with_a_root_dot_matches_its_certificate(world):
+    async def hello(request):
+        return web.Response(text="hello")
+
+    authority, serving, trusting = (
+        trustme.CA(),
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER),
+        ssl.create_default_context(),
+    )
+    authority.issue_cert("svc.test").configure_cert(serving)
+    authority.configure_trust(trusting)
+    pool = Pool(
+        Runtime(Limits(), Memory(), Metrics()), URL(await world.serve(hello, tls=serving)), trusting, None
+    )
+    pool.url, pool.address, pool.proxy = pool.url.with_host("svc.test."), "127.0.0.1", None
+    assert await read_all(await pool.request("GET", "", b"", 5)) == b"hello"
+    pool.close()

@@ -2,7 +2,7 @@
 
 import click
 
-_ANY_VALUE = {"ignore_unknown_options": True}
+_ANY_VALUE = {"ignore_unknown_options": True, "help_option_names": ["--help"]}  # `-width` has an -h in it
 
 
 @click.group()
@@ -17,7 +17,7 @@ def encode(value: str) -> None:
     from mcp_switchyard import headers
 
     if (encoded := headers.encode(value)) is None:
-        raise click.ClickException("The value is not valid Unicode, so it has no header form.")
+        raise click.BadParameter("it is not valid Unicode, so it has no header form", param_hint="VALUE")
     click.echo(encoded)
 
 
@@ -28,7 +28,5 @@ def decode(value: str) -> None:
     from mcp_switchyard import headers
 
     if (decoded := headers.decode(value)) is None:
-        raise click.ClickException(
-            "The value is malformed: it is not ASCII, or its base64 or UTF-8 is invalid."
-        )
+        raise click.BadParameter("it is not ASCII, or its base64 or UTF-8 is malformed", param_hint="VALUE")
     click.echo(decoded, color=True)  # so that no escape sequence in it is stripped

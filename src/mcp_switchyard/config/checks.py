@@ -6,9 +6,12 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 
+from yarl import URL
+
 from mcp_switchyard.config import upstream_checks
 from mcp_switchyard.config.addresses import is_http_url, is_in_the_clear, is_loopback, split_address
 from mcp_switchyard.config.files import nearest
+from mcp_switchyard.config.proxies import proxy_for
 from mcp_switchyard.config.reader import Where
 from mcp_switchyard.config.settings import Auth, Match, RateLimit, Route, Settings
 from mcp_switchyard.protocol import methods
@@ -16,6 +19,7 @@ from mcp_switchyard.protocol import methods
 Findings = Iterator[tuple[Where, str]]
 
 _ALGORITHMS = [*(f"{family}{bits}" for family in ("RS", "PS", "ES") for bits in (256, 384, 512)), "EdDSA"]
+_NO_VALUE = ("", "~", "null", "None", "undefined")  # what a template leaves for a secret that it lacks
 _PER = re.compile(r"caller|name|(params|arguments)\..+")
 _UNROUTED = {"initialize", "ping", methods.DISCOVER, *(kind.method for kind in methods.ListKind)}
 
@@ -23,6 +27,7 @@ _UNROUTED = {"initialize", "ping", methods.DISCOVER, *(kind.method for kind in m
 def errors(settings: Settings) -> Findings:
     yield from _listeners(settings)
     yield from upstream_checks.errors(settings)
+    yield from _proxies(settings)
     for position, route in enumerate(settings.routes):
         yield from _route(route, settings, ("routes", position))
     for position, limit in enumerate(settings.rate_limits):
@@ -43,6 +48,18 @@ def errors(settings: Settings) -> Findings:
         yield ("state",), "expected redis://HOST:PORT/DB or rediss://…. For memory, leave it out."
     elif settings.state and not find_spec("redis"):
         yield ("state",), "it needs the extra: pip install 'mcp-switchyard[redis]'."
+
+
+def _proxies(settings: Settings) -> Findings:
+    jwt = settings.auth.jwt if isinstance(settings.auth, Auth) else None
+    urls = [jwt.jwks_url or jwt.issuer] if jwt else []
+    for upstream in settings.upstreams.values():
+        urls += (*upstream.url, upstream.oauth.token_url if upstream.oauth else "")
+    try:
+        for url in filter(is_http_url, urls):
+            proxy_for(URL(url))
+    except ValueError as error:
+        yield ("upstreams",), str(error)
 
 
 def _rules(settings: Settings) -> dict[str, tuple[Route | RateLimit, ...]]:
@@ -120,8 +137,8 @@ def _auth(auth: Auth) -> Findings:
     uses = Counter(auth.api_keys.values())
     for name, key in auth.api_keys.items():
         where = ("auth", "api_keys", name)
-        if not key.strip() or key != key.strip():
-            yield where, "the key is empty, or has spaces around it."
+        if key.strip() in _NO_VALUE or key != key.strip():
+            yield where, "the key is empty or null, or has spaces around it."
         elif key.startswith("sha256:") and not re.fullmatch(r"sha256:[0-9a-fA-F]{64}", key):
             yield where, "a hashed key is sha256: and 64 hex digits."
         elif uses[key] > 1:

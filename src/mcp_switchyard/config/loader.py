@@ -3,21 +3,29 @@
 import re
 from collections.abc import Mapping
 from functools import cache
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 import msgspec
 import yaml
+from yarl import URL
 
 from mcp_switchyard.config import checks
 from mcp_switchyard.config.files import ConfigError, decode, odd_character, read_bytes
-from mcp_switchyard.config.reader import Reader, Where, describe
+from mcp_switchyard.config.reader import NULL, Reader, Where, describe
 from mcp_switchyard.config.settings import Settings
 
 MAX_FILE = 16 * 2**20
 MAX_PROBLEMS = 30
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _settings_type = cache(lambda: msgspec.inspect.type_info(Settings))
+
+
+class _Dumper(yaml.SafeDumper):
+    """Writes None as no value: the word `null` would be read as text."""
+
+
+_Dumper.add_representer(type(None), lambda dumper, _: dumper.represent_scalar(NULL, ""))
 
 
 class Config(msgspec.Struct, frozen=True):
@@ -43,17 +51,23 @@ def load(path: Path | str, overrides: Mapping[str, Any] | None = None) -> Config
 
 def from_mapping(data: Mapping[str, Any]) -> Config:
     """`data` is what a file would hold."""
-    text = yaml.safe_dump(msgspec.to_builtins(data, enc_hook=str), sort_keys=False)
+    text = yaml.dump(msgspec.to_builtins(data, enc_hook=_as_text), Dumper=_Dumper, sort_keys=False)
     return _load(text, None, Path.cwd(), {})
+
+
+def _as_text(value: object) -> str:
+    """Any other object's text may be a mask, such as a secret's row of stars."""
+    if not isinstance(value, PurePath | URL):
+        raise ConfigError(f"A setting cannot be a {type(value).__name__}. Give its value as a str.")
+    return str(value)
 
 
 def _load(text: str, source: str | None, directory: Path, overrides: Mapping[str, Any]) -> Config:
     reader = Reader(directory)
 
     def located(where: Where, line: int | None, problem: str) -> str:
-        line = line or next(
-            (reader.lines[where[:n]] for n in range(len(where), -1, -1) if where[:n] in reader.lines), 1
-        )
+        enclosing = (reader.lines.get(where[:n]) for n in range(len(where), -1, -1))
+        line = line or next(filter(None, enclosing), 1)
         return ": ".join(filter(None, (source and f"{source}:{line}", describe(where), problem)))
 
     settings = reader.read(_compose(text, source), _settings_type(), ())
@@ -69,8 +83,6 @@ def _load(text: str, source: str | None, directory: Path, overrides: Mapping[str
 
 
 def _compose(text: str, source: str | None) -> yaml.Node:
-    if re.search(r"([\[{]\s*){100}", text):
-        raise ConfigError(f"{source}: it is nested too deeply.")
     try:
         documents = [node for node in yaml.compose_all(text, _Loader) if node.value != ""]
     except yaml.MarkedYAMLError as error:
@@ -80,9 +92,8 @@ def _compose(text: str, source: str | None) -> yaml.Node:
     if not documents:
         raise ConfigError(f"{source}:1: the file is empty. It needs `upstreams`.")
     if len(documents) > 1:
-        raise ConfigError(
-            f"{source}:{documents[1].start_mark.line + 1}: a second YAML document begins. Keep one."
-        )
+        line = documents[1].start_mark.line + 1
+        raise ConfigError(f"{source}:{line}: a second YAML document begins. Keep one.")
     node: yaml.Node = documents[0]
     return node
 
@@ -94,7 +105,7 @@ def _syntax_problem(error: yaml.MarkedYAMLError, text: str, source: str | None) 
     number, advice = marks[0].line if marks else 0, "Check the indentation, colons and quotes near it."
     # A key that lacks its colon is noticed only on the next line.
     for suspect in (max(0, number - 1), *(mark.line for mark in reversed(marks))):
-        line = lines[min(suspect, len(lines) - 1)].partition(" #")[0]
+        line = lines[min(suspect, len(lines) - 1)].partition(" #")[0][:1000]
         if re.match(r" *\t", line):
             number, advice = suspect, "Indent with spaces, not tabs."
         elif odd := odd_character(line):

@@ -12,8 +12,10 @@ from mcp_switchyard.config.files import nearest, odd_character
 
 Where = tuple[str | int, ...]
 
-_NULL = "tag:yaml.org,2002:null"
+MAX_MERGES = 10
+NULL = "tag:yaml.org,2002:null"
 _MERGE = "tag:yaml.org,2002:merge"
+_NUMBERS = {"duration": scalars.to_seconds, "size": scalars.to_bytes, None: scalars.to_integer}
 _MISSING: Any = object()
 
 
@@ -43,8 +45,8 @@ class Reader:
             else:
                 is_optional = expected.includes_none
                 expected = _member_for(node, expected)
-        if not node.tag.startswith("tag:yaml.org,2002:"):
-            return self._problem(where, node, "a value that begins with ! needs quotes.")
+        if _is_taken_for_markup(node):
+            return self._problem(where, node, "a value that begins with ! or & needs quotes.")
         if isinstance(expected, types.StructType):
             return self._section(node, expected, where)
         if isinstance(expected, types.DictType):
@@ -53,29 +55,28 @@ class Reader:
         if isinstance(expected, types.VarTupleType):
             return self._sequence(node, expected, where)
         if not isinstance(node, yaml.ScalarNode):
-            return self._problem(
-                where, node, "expected one value. If it begins with { or [, put it in quotes."
-            )
+            return self._problem(where, node, "expected one value. One that begins with { or [ needs quotes.")
         try:
             return self._scalar(node, expected, unit, is_optional)
         except ValueError as error:
             return self._problem(where, node, str(error))
 
-    def _pairs(self, node: yaml.Node, where: Where, depth: int = 0) -> dict[str, yaml.Node]:
-        if not isinstance(node, yaml.MappingNode) or depth > 10:
+    def _pairs(self, node: yaml.Node, where: Where, into: tuple[yaml.Node, ...] = ()) -> dict[str, yaml.Node]:
+        """`into` are the mappings that it is being merged into."""
+        if node in into or len(into) > MAX_MERGES:
+            self._problem(where, node, "it is merged into itself, or through too many others.")
+            return {}
+        if not isinstance(node, yaml.MappingNode):
             if not _is_blank(node):
-                self._problem(
-                    where,
-                    node,
-                    "expected `key: value` pairs. Check the indentation, and the space after each colon.",
-                )
+                advice = "Check the indentation, and the space after each colon."
+                self._problem(where, node, f"expected `key: value` pairs. {advice}")
             return {}
         own: dict[str, yaml.Node] = {}
         merged: dict[str, yaml.Node] = {}
         for key, value in node.value:
             if key.tag == _MERGE:
                 for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
-                    merged = self._pairs(source, where, depth + 1) | merged
+                    merged = self._pairs(source, where, (*into, node)) | merged
             elif not isinstance(key, yaml.ScalarNode):
                 self._problem(where, key, "a key must be plain text.")
             elif key.value in own:
@@ -93,19 +94,11 @@ class Reader:
             if key not in fields:
                 if where or not key.startswith("x-"):  # x- keys hold YAML anchors
                     advice = "Put a space after the colon." if ":" in key else nearest(key, fields)
-                    self.problems.append(
-                        (
-                            (*where, key.partition(":")[0]),
-                            self.lines.get((*where, key), 0),
-                            f"unknown key. {advice}",
-                        )
-                    )
+                    shown, line = key.partition(":")[0], self.lines.get((*where, key), 0)
+                    self.problems.append(((*where, shown), line, f"unknown key. {advice}"))
             elif _is_blank(value) and ("match" in (*where, key) or key == "auth"):
-                self._problem(
-                    (*where, key),
-                    value,
-                    "it has no value, which would let everything through. Give it one, or remove it.",
-                )
+                cause = "it has no value, which would let everything through"
+                self._problem((*where, key), value, f"{cause}. Give it one, or remove it.")
             elif not _is_blank(value) or fields[key].required:
                 values[key] = self.read(value, fields[key].type, (*where, key))
         if len(self.problems) == before:
@@ -117,20 +110,17 @@ class Reader:
         if "match" in where and (_is_blank(node) or node.value == []):
             return self._problem(where, node, "it has no value. Give it one, or remove it.")
         if isinstance(node, yaml.SequenceNode):
-            return tuple(
-                self.read(item, expected.item_type, (*where, n)) for n, item in enumerate(node.value)
-            )
+            items = enumerate(node.value)
+            return tuple(self.read(item, expected.item_type, (*where, n)) for n, item in items)
         if isinstance(expected.item_type, types.StructType):
             return self._problem(where, node, "expected a list. Begin each item with `- `.")
         if where[-1] == "command" and isinstance(node, yaml.ScalarNode):
             try:  # split before expanding, so that a variable's value stays one argument
-                words = [
-                    yaml.ScalarNode(node.tag, word, node.start_mark, style='"')
-                    for word in shlex.split(node.value)
-                ]
+                words = shlex.split(node.value)
             except ValueError:
                 return self._problem(where, node, "a quote is not closed.")
-            return tuple(self.read(word, expected.item_type, where) for word in words)
+            quoted = (yaml.ScalarNode(node.tag, word, node.start_mark, style='"') for word in words)
+            return tuple(self.read(word, expected.item_type, where) for word in quoted)
         return (self.read(node, expected.item_type, where),)
 
     def _scalar(
@@ -139,7 +129,7 @@ class Reader:
         if not node.style and (odd := odd_character(node.value[:1] + node.value[-1:])):
             raise ValueError(f"{odd}.")
         text = scalars.expand(node.value, self._directory, self.files)
-        if is_optional and (not text or node.tag == _NULL):
+        if is_optional and (not text or node.tag == NULL):
             return None
         if isinstance(expected, types.StrType):
             return text.rstrip("\r\n")
@@ -151,15 +141,18 @@ class Reader:
         if isinstance(expected, types.BoolType):
             return scalars.to_boolean(text)
         if isinstance(expected, types.IntType | types.FloatType):
-            convert = {"duration": scalars.to_seconds, "size": scalars.to_bytes, None: scalars.to_integer}[
-                unit
-            ]
-            return _within_bounds(convert(text), expected)
+            return _within_bounds(_NUMBERS[unit](text), expected)
         return scalars.to_path(text, self._directory)
 
 
+def _is_taken_for_markup(node: yaml.Node) -> bool:
+    """YAML reads a password such as `!x` or `&x` as a tag or an anchor, and leaves nothing of it."""
+    is_swallowed = node.value == "" and not node.style and node.end_mark.index > node.start_mark.index  # type: ignore[attr-defined]
+    return is_swallowed or not node.tag.startswith("tag:yaml.org,2002:")
+
+
 def _is_blank(node: yaml.Node) -> bool:
-    return node.tag == _NULL and node.value == ""
+    return node.tag == NULL and node.value == "" and not _is_taken_for_markup(node)
 
 
 def _member_for(node: yaml.Node, union: types.UnionType) -> types.Type:

@@ -56,7 +56,7 @@ class Listener:
         self.wanted = wanted
         self.context = context
         self.topics = {topic: True for topic, value in msgspec.to_builtins(wanted).items() if value is True}
-        self.ends_at = float(context.caller.claims.get("exp", math.inf)) if context.caller else math.inf
+        self.ends_at = context.caller.expires if context.caller else math.inf
         self.unsent: dict[object, Message] = {}
         self.waiter: asyncio.Future[None] | None = None
 

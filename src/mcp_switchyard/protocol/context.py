@@ -1,5 +1,6 @@
 """What is known about a request besides its body."""
 
+import math
 from collections.abc import Awaitable, Callable
 from functools import lru_cache
 from hashlib import blake2b
@@ -27,6 +28,7 @@ class Caller(Struct, frozen=True, eq=False):
     id: str  # the same after a token is refreshed; empty for a made-up caller, whom no upstream is told of
     claims: dict[str, Any] = {}
     token: str | None = None  # the JWT, for token exchange
+    expires: float = math.inf
     memo: dict[object, Any] = {}  # what has been worked out from the claims
 
     def __repr__(self) -> str:

@@ -77,8 +77,7 @@ class Authenticator:
             raise self._challenge(refused, headers) from None
         if len(self._verified) >= MAX_CACHED:
             del self._verified[next(iter(self._verified))]
-        until = time.time() + RECHECK_AFTER
-        self._verified[sent[0]] = caller, min(until, float(caller.claims.get("exp", until)))
+        self._verified[sent[0]] = caller, min(time.time() + RECHECK_AFTER, caller.expires)
         return caller
 
     def _resource(self, headers: MultiMapping[str]) -> str:

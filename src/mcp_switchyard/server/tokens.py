@@ -25,6 +25,13 @@ MISS_PAUSE = 5.0  # between the fetches that unknown key ids cause
 FAILURE_PAUSE = 1.0
 CLOCK_SKEW = 30  # allowed for `nbf`, never for `exp`
 
+_OPTIONS: Any = {
+    "require": ["exp", "iss", "aud"],
+    "enforce_minimum_key_length": True,
+    "verify_iat": False,
+    "verify_jti": False,  # which would refuse a number
+    "verify_sub": False,  # a client's own token may have none
+}
 _CAUSES = {
     jwt.ExpiredSignatureError: "The token has expired",
     jwt.InvalidAudienceError: "The token is for another audience",
@@ -51,11 +58,14 @@ class Verifier:
         if header.get("alg") not in self._settings.algorithms:
             raise Refused("The token's algorithm is not accepted")
         claims = self._decode(token, header["alg"], await self._candidates(header.get("kid")))
+        expires = float(str(claims["exp"]))  # through text, a number past a double's range is infinite
+        if expires <= time.time():
+            raise Refused(_CAUSES[jwt.ExpiredSignatureError])
         subjects = map(claims.get, ("sub", "client_id", "azp"))
         name = next((each for each in subjects if isinstance(each, str)), "")
-        if not name:
-            raise Refused("The token names no subject")
-        caller = Caller(name, f"jwt:{name}", claims, token)
+        if not name or not name.isprintable():
+            raise Refused("The token names no subject, or one that is not plain text")
+        caller = Caller(name, f"jwt:{name}", claims, token, expires)
         granted = {*claim_values(caller, "scope"), *claim_values(caller, "scp")}
         if not granted.issuperset(self._settings.scopes):
             raise Refused("The token lacks a required scope", "insufficient_scope")
@@ -70,7 +80,7 @@ class Verifier:
                     token,
                     jwt.PyJWK(key, algorithm),
                     [algorithm],
-                    {"require": ["exp", "iss", "aud"], "verify_iat": False},
+                    _OPTIONS,
                     audience=self._settings.audience,
                     issuer=self._settings.issuer,
                     leeway=CLOCK_SKEW,
@@ -79,10 +89,8 @@ class Verifier:
                 if type(error) in _CAUSES:
                     raise Refused(_CAUSES[type(error)]) from None
             else:
-                if float(claims["exp"]) <= time.time():
-                    raise Refused(_CAUSES[jwt.ExpiredSignatureError])
                 return claims
-        raise Refused("The token's signature is not the issuer's")
+        raise Refused("The token is not signed by one of the issuer's keys of a safe length")
 
     async def _candidates(self, key_id: object) -> list[dict[str, Any]]:
         def matching() -> list[dict[str, Any]]:

@@ -172,14 +172,14 @@ class Connection(asyncio.Protocol):
 
     def on_header(self, name: bytes, value: bytes) -> None:
         if not self.status:  # not a trailer
-            name = name.lower()
+            name, value = name.lower(), value.rstrip()
             self.headers[name] = self.headers[name] + b", " + value if name in self.headers else value
 
     def on_headers_complete(self) -> None:
         status = self._parser.get_status_code()
         if status >= 200:
             self.status = status
-            is_packed = self.headers.get(b"content-encoding", b"identity") != b"identity"
+            is_packed = self.headers.get(b"content-encoding", b"").lower() not in (b"", b"identity")
             self._inflater = zlib.decompressobj(zlib.MAX_WBITS | 32) if is_packed else None
 
     def on_body(self, chunk: bytes) -> None:

@@ -2,17 +2,19 @@
 
 import asyncio
 import errno
+import math
 import os
 import ssl
 from base64 import b64encode
 from functools import cache
 from pathlib import Path
+from typing import Any
 
-from aiohttp.helpers import get_env_proxy_for_url
 from yarl import URL
 
 from mcp_switchyard import __version__
-from mcp_switchyard.config.addresses import is_loopback, redact
+from mcp_switchyard.config.addresses import redact
+from mcp_switchyard.config.proxies import proxy_for
 from mcp_switchyard.config.settings import UpstreamTls
 from mcp_switchyard.protocol.errors import Failure, Kind
 from mcp_switchyard.upstream import calls
@@ -39,22 +41,13 @@ def basic(user: str, password: str | None) -> str:
     return "Basic " + b64encode(f"{user}:{password or ''}".encode()).decode()
 
 
-def find_proxy(url: URL) -> tuple[URL, str] | None:
-    """The proxy that the environment names for `url`, and the header that logs in to it."""
-    if url.scheme == "http" and is_loopback(url.host or ""):
-        return None  # a sidecar's plain traffic, tokens and all, must not leave the machine
-    try:
-        proxy, login = get_env_proxy_for_url(url)
-    except LookupError:
-        return None
-    return proxy, f"Proxy-Authorization: {basic(login.login, login.password)}\r\n" if login else ""
-
-
 class Pool:
     def __init__(self, runtime: Runtime, url: URL, tls: ssl.SSLContext | None, socket: Path | None) -> None:
         self.url = url
         self.address: str | None = None  # dialled in place of the URL's host
-        self.proxy = None if socket else find_proxy(url)
+        self.proxy = proxy = None if socket else proxy_for(url)
+        login = basic(proxy.user, proxy.password) if proxy and proxy.user else None
+        self._proxy_login = f"Proxy-Authorization: {login}\r\n" if login else ""
         self.connections: set[Connection] = set()
         self._runtime = runtime
         self._tls = tls if url.scheme == "https" else None
@@ -66,7 +59,7 @@ class Pool:
         """The request line after its method, and the headers that every request has."""
         target, login = url.raw_path_qs, ""
         if self.proxy and not self._tls:
-            target, login = redact(url) + target, self.proxy[1]
+            target, login = redact(url) + target, self._proxy_login
         host = url.host_port_subcomponent
         return f" {target} HTTP/1.1\r\nHost: {host}\r\nAccept-Encoding: identity\r\n{login}"
 
@@ -129,40 +122,40 @@ class Pool:
 
     async def _dial(self) -> Connection:
         loop = asyncio.get_running_loop()
-        host, port = self.url.raw_host or "", self.url.port or 0
-        name = host if self._tls else None
         if self._socket:
-            path = str(self._socket)
-            return (await loop.create_unix_connection(self._new, path, ssl=self._tls, server_hostname=name))[
-                1
-            ]
-        if not self.proxy:
-            host = self.address or host
-            return (await loop.create_connection(self._new, host, port, ssl=self._tls, server_hostname=name))[
-                1
-            ]
+            dialling = loop.create_unix_connection(self._new, str(self._socket), **self._securing)
+        elif self.proxy:
+            dialling = loop.create_connection(self._new, self.proxy.raw_host or "", self.proxy.port or 0)
+        else:
+            host = self.address or self.url.raw_host or ""
+            dialling = loop.create_connection(self._new, host, self.url.port or 0, **self._securing)
+        _, connection = await dialling
+        return await self._tunnel(connection) if self.proxy and self._tls else connection
 
-        proxy, login = self.proxy
-        transport, tunnel = await loop.create_connection(self._new, proxy.raw_host or "", proxy.port or 0)
-        if not self._tls:
-            return tunnel
+    @property
+    def _securing(self) -> dict[str, Any]:
+        name = (self.url.raw_host or "").rstrip(".")  # a certificate has no root dot
+        return {"ssl": self._tls, "server_hostname": name} if self._tls else {}
+
+    async def _tunnel(self, to_proxy: Connection) -> Connection:
+        transport, target = to_proxy.transport, f"{self.url.host_subcomponent}:{self.url.port}"
+        head = f"CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{self._proxy_login}\r\n"
         try:
-            target = f"{self.url.host_subcomponent}:{port}"
-            head = f"CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{login}\r\n"
             if transport.is_closing():
                 raise OSError("its proxy closed the connection")
-            await tunnel.exchange(head.encode(), b"", float("inf"))
-            if tunnel.status != 200:
-                raise OSError(f"its proxy answered HTTP {tunnel.status}")
-            connection = self._new()
-            secured = await loop.start_tls(transport, connection, self._tls, server_hostname=name)
+            await to_proxy.exchange(head.encode(), b"", math.inf)
+            if to_proxy.status != 200:
+                raise OSError(f"its proxy answered HTTP {to_proxy.status}")
+            connection, securing = self._new(), self._securing
+            loop = asyncio.get_running_loop()
+            secured = await loop.start_tls(transport, connection, securing.pop("ssl"), **securing)
             connection.connection_made(secured or transport)
         except BaseException as error:
-            tunnel.release()
+            to_proxy.release()
             if isinstance(error, Failure):
                 raise OSError("its proxy did not open a tunnel") from None
             raise
-        tunnel.detach()
+        to_proxy.detach()
         return connection
 
     def _new(self) -> Connection:
