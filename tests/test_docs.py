@@ -1,5 +1,6 @@
 """The docs name only what exists."""
 
+import importlib
 import re
 
 import pytest
@@ -19,6 +20,20 @@ def test_links_and_named_tests_exist(page):
     assert [
         name for name in re.findall(r"`(test_\w+)`", page.read_text()) if f"def {name}(" not in tests
     ] == []
+
+
+def test_the_architecture_uses_the_codes_own_names():
+    page, source = (ROOT / "docs/architecture.md").read_text(), ROOT / "src/mcp_switchyard"
+    rows = re.findall(r"^ *([\w/]+\.py)? +(_?[A-Z]\w+)\.(\w+)", page.split("```")[1], re.MULTILINE)
+    assert len(rows) > 10
+    path = None
+    for named, owner, method in rows:
+        path = named or path  # a row with no file continues the one above
+        module = importlib.import_module("mcp_switchyard." + path.removesuffix(".py").replace("/", "."))
+        assert hasattr(getattr(module, owner), method)
+    code = "".join(path.read_text() for path in source.rglob("*.py"))
+    classes = set(re.findall(r"`([A-Z][a-z]\w+)`", page)) - {"ClientSession"}
+    assert [name for name in classes if not re.search(rf"class {name}\b", code)] == []
 
 
 def test_every_setting_is_in_the_reference():

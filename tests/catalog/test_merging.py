@@ -286,3 +286,10 @@ async def test_one_private_page_makes_the_list_private(world):
     client = await world.connect(await world.upstream("a", on={"tools/list": pages}))
     result = (await client.request("tools/list")).result
     assert (len(result["tools"]), result["cacheScope"], "nextCursor" in result) == (2, "private", False)
+
+
+async def test_a_list_that_nobody_needs_is_not_fetched_again(world, no_cooling):
+    a = await world.upstream("a", "x", ttl_ms=1)
+    await (await world.connect(a, cache={"schema_ttl": "1ms"})).names()
+    await asyncio.sleep(0.3)
+    assert len(a.got("tools/list")) == 1

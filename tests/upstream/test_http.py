@@ -13,10 +13,11 @@ from yarl import URL
 
 from mcp_switchyard.config.settings import Limits
 from mcp_switchyard.protocol.errors import Failure, Kind
+from mcp_switchyard.runtime import Runtime
 from mcp_switchyard.state.memory import Memory
 from mcp_switchyard.telemetry.metrics import Metrics
-from mcp_switchyard.upstream.http import Pool, read_all
-from mcp_switchyard.upstream.runtime import Runtime
+from mcp_switchyard.upstream.http.documents import read_all
+from mcp_switchyard.upstream.http.pool import Pool
 from tests.support.upstreams import Upstream, text
 from tests.support.world import forever, until
 

@@ -11,9 +11,9 @@ from multidict import CIMultiDict
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, PLATFORM_COLLECTOR, PROCESS_COLLECTOR, generate_latest
 from prometheus_client.core import Metric
 
-from mcp_switchyard.gateway import inspection
+from mcp_switchyard.admin.explain import described_caller, explain
+from mcp_switchyard.admin.reports import Status
 from mcp_switchyard.gateway.gateway import Gateway
-from mcp_switchyard.gateway.reports import Status
 from mcp_switchyard.protocol import json
 from mcp_switchyard.protocol.context import Caller, Context
 from mcp_switchyard.protocol.errors import Failure
@@ -88,37 +88,31 @@ def make_admin_app(observed: Observed) -> web.Application:
     async def status(request: web.Request) -> web.Response:
         return _as_json(observed.status())
 
-    async def explain(request: web.Request) -> web.Response:
+    async def ask(request: web.Request) -> web.Response:
         try:
             if request.content_type != "application/json":  # which a foreign page cannot send unasked
                 raise ValueError("the body must be declared as application/json")
             question = msgspec.json.decode(await request.read(), type=Question)
             # Nobody verified this caller, so no upstream is told of it, nor of these headers.
-            caller = inspection.described_caller(question.caller) if question.caller else Caller("", "")
+            caller = described_caller(question.caller) if question.caller else Caller("", "")
         except (ValueError, RecursionError) as error:
             return _as_json({"refusal": f"The question cannot be read: {error}"}, 400)
         context = Context(CIMultiDict(question.headers), caller=msgspec.structs.replace(caller, id=""))
-        return _as_json(
-            await inspection.explain(observed.gateway, question.tool, question.arguments, context)
-        )
+        return _as_json(await explain(observed.gateway, question.tool, question.arguments, context))
 
     async def page(request: web.Request) -> web.Response:
         name, media_type = _PAGE[request.path]
-        return web.Response(
-            body=files(__package__).joinpath("page", name).read_bytes(),
-            content_type=media_type,
-            charset="utf-8",
-        )
+        body = files(__package__).joinpath("page", name).read_bytes()
+        return web.Response(body=body, content_type=media_type, charset="utf-8")
 
     app = web.Application(middlewares=[guard])
     app.add_routes(
-        [web.get("/metrics", metrics), web.get("/api/status", status), web.post("/api/explain", explain)]
+        [web.get("/metrics", metrics), web.get("/api/status", status), web.post("/api/explain", ask)]
     )
     app.add_routes([*(web.get(path, probe) for path in _PROBES), *(web.get(path, page) for path in _PAGE)])
     return app
 
 
 def _as_json(value: object, status: int = 200) -> web.Response:
-    return web.Response(
-        status=status, body=json.encode(json.raw(msgspec.to_builtins(value))), content_type="application/json"
-    )
+    body = json.encode(json.raw(msgspec.to_builtins(value)))
+    return web.Response(status=status, body=body, content_type="application/json")

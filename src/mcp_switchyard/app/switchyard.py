@@ -1,36 +1,30 @@
 """One gateway process: what outlasts a reload, and the swap of what does not."""
 
 import asyncio
-import os
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from time import monotonic
 from typing import Any, Self
 
-from msgspec.structs import replace
-
-from mcp_switchyard import __version__
-from mcp_switchyard.app import gauges
+from mcp_switchyard.admin import gauges, status
+from mcp_switchyard.admin.reports import Status
 from mcp_switchyard.catalog.catalog import Catalog
 from mcp_switchyard.catalog.lock import Lock
 from mcp_switchyard.config import Config, ConfigError, Settings, from_mapping
 from mcp_switchyard.config.files import read_bytes
 from mcp_switchyard.config.settings import UpstreamSettings
-from mcp_switchyard.gateway import inspection
 from mcp_switchyard.gateway.gateway import Gateway
 from mcp_switchyard.gateway.handlers import Handler, import_handlers
 from mcp_switchyard.gateway.listen import Hub
-from mcp_switchyard.gateway.reports import Status, Totals
 from mcp_switchyard.gateway.validation import Validation
-from mcp_switchyard.protocol import methods
-from mcp_switchyard.protocol.context import Context
+from mcp_switchyard.runtime import Runtime
 from mcp_switchyard.server.endpoint import Endpoint
 from mcp_switchyard.server.front import Front
 from mcp_switchyard.server.records import Recorder
 from mcp_switchyard.state import open_state
 from mcp_switchyard.telemetry import log
 from mcp_switchyard.telemetry.metrics import Metrics
-from mcp_switchyard.upstream.runtime import Runtime
+from mcp_switchyard.telemetry.optional import start_tracing
 from mcp_switchyard.upstream.site import Commons
 from mcp_switchyard.upstream.upstream import Upstream
 
@@ -57,12 +51,11 @@ class Switchyard:
         self._handlers = handlers or {}
         self._started = datetime.now(UTC)
         self._request_log = log.RequestLog(settings.log)
-        self._recorder = Recorder(self.metrics, self._request_log)
         self._hub = Hub(lambda: self.gateway)
         self._catalog = Catalog(self.metrics, self._hub.changed)
         self._validation = Validation()
         self._identities: dict[Upstream, object] = {}  # of all that are open, the retired too
-        self.endpoint = Endpoint(self.runtime, self._recorder)
+        self.endpoint = Endpoint(self.runtime, Recorder(self.metrics, self._request_log))
         self._adopt(self._build(settings, {}), None)
         gauges.connect(self.metrics, self.endpoint, self._waiting, lambda: self.is_stale)
 
@@ -94,9 +87,8 @@ class Switchyard:
         try:
             return Upstream(name, settings, self._commons, self._catalog.changed)
         except OSError as error:
-            raise ConfigError(
-                f"upstreams.{name}.tls: a file is missing or is not PEM: {error.strerror}."
-            ) from None
+            cause = f"a file is missing or is not PEM: {error.strerror}"
+            raise ConfigError(f"upstreams.{name}.tls: {cause}.") from None
 
     def _adopt(self, gateway: Gateway, previous: Front | None) -> None:
         for upstream in gateway.upstreams.values():
@@ -121,7 +113,7 @@ class Switchyard:
         for upstream in now - before:
             upstream.start()
         for upstream in before - now:
-            self.runtime.tasks.spawn(self._retire(upstream))
+            self.runtime.background.spawn(self._retire(upstream))
         self._hub.reloaded(old.settings)
 
     async def _retire(self, upstream: Upstream) -> None:
@@ -132,7 +124,7 @@ class Switchyard:
         del self._identities[upstream]
 
     async def __aenter__(self) -> Self:
-        _start_tracing(self.runtime)
+        self.runtime.tracing = start_tracing()
         await self.runtime.state.start()
         for upstream in self.gateway.upstreams.values():
             upstream.start()
@@ -153,7 +145,7 @@ class Switchyard:
         relays, deadline = self.endpoint.watchdog.relays, deadline or monotonic() + self.settings.limits.drain
         while monotonic() < deadline:
             is_busy = relays or self.awaits_input or self._waiting.is_serving_peers
-            if not is_busy and monotonic() - self._recorder.last_ended > QUIET:
+            if not is_busy and monotonic() - self.endpoint.recorder.last_ended > QUIET:
                 return
             await asyncio.sleep(0.02)
         log.warning("requests were cut off at limits.drain", count=len(relays))
@@ -165,7 +157,7 @@ class Switchyard:
         self._hub.close()
         self._waiting.close()
         await asyncio.gather(*(upstream.close() for upstream in self._identities), self._validation.close())
-        await self.runtime.tasks.close()
+        await self.runtime.background.close()
         await self.runtime.state.close()
         self.endpoint.watchdog.close()
         self._request_log.flush()
@@ -173,34 +165,7 @@ class Switchyard:
             await asyncio.to_thread(self.runtime.tracing.close)
 
     def status(self) -> Status:
-        gateway, relays = self.gateway, self.endpoint.watchdog.relays
-        for shelf in self._catalog.shelves[methods.ListKind.TOOLS].values():
-            if shelf.first_asked is None and shelf.upstream.settings.url:
-                shelf.fetch(Context())  # for the next look; starting a process is left to clients
-        requests = errors = seconds = 0.0
-        for (method, _, _, outcome), (*counts, total) in self.metrics.server_duration.values.items():
-            if method not in (methods.LISTEN, "GET"):
-                requests, seconds = requests + sum(counts), seconds + total
-                errors += sum(counts) if outcome not in ("", "cancelled") else 0
-        tools = inspection.tool_reports(gateway)
-        shown = {tool.name for tool in tools}  # any other name may be private to a caller
-        refusals = [replace(each, tool=each.tool * (each.tool in shown)) for each in self._recorder.refusals]
-        return Status(
-            version=__version__,
-            started=self._started.isoformat(timespec="seconds"),
-            ready=self.is_ready,
-            headers_mode=self.settings.headers.mode,
-            config_error=self.is_stale,
-            totals=Totals(
-                int(requests), int(errors), seconds, len(relays), sum(each.is_streaming for each in relays)
-            ),
-            upstreams=[inspection.upstream_report(gateway, each) for each in gateway.upstreams.values()],
-            tools=tools,
-            problems=list(inspection.problems(gateway)),
-            rules=inspection.rule_reports(gateway, self.metrics),
-            changes=list(self._catalog.changelog.history),
-            refusals=refusals,
-        )
+        return status.of(self.endpoint, self._started, is_ready=self.is_ready, is_stale=self.is_stale)
 
 
 _FIXED: dict[str, Any] = {
@@ -214,18 +179,3 @@ _FIXED: dict[str, Any] = {
 def _identity(settings: UpstreamSettings) -> object:
     """While this stays the same, a reload keeps the upstream's connections, lists and sessions."""
     return settings, [read_bytes(path) for path in settings.tls_files]
-
-
-def _start_tracing(runtime: Runtime) -> None:
-    has_endpoint = any(os.environ.get(f"OTEL_EXPORTER_OTLP{signal}_ENDPOINT") for signal in ("", "_TRACES"))
-    is_off = (
-        os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true"
-        or os.environ.get("OTEL_TRACES_EXPORTER") == "none"
-    )
-    if has_endpoint and not is_off:
-        try:
-            from mcp_switchyard.telemetry.traces import Tracing
-        except ImportError:
-            log.warning("traces need the extra: pip install 'mcp-switchyard[otel]'")
-        else:
-            runtime.tracing = Tracing()

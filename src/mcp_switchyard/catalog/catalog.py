@@ -92,9 +92,8 @@ class Catalog:
         async def outcome(number: int) -> Listing | Failure:
             shelf, fetch = shelves[number], fetches[number]
             await shelf.wait(fetch)
-            if (
-                fetch.task.done() and shelf.scope(context) != scopes[number]
-            ):  # it keeps a session for each owner
+            # The scope changes if the upstream has turned out to keep a session for each owner.
+            if fetch.task.done() and shelf.scope(context) != scopes[number]:
                 await shelf.wait((fetch := shelf.fetch(context, round))._replace(began=began))
             if not fetch.task.done() or fetch.task.cancelled():
                 return calls.unavailable(f"it sent no list within {shelf.upstream.runtime.limits.list:g} s")
@@ -119,17 +118,16 @@ class Catalog:
             self._admit(shelf, contents, round, new.is_personal)
         if shelf.kind is ListKind.TOOLS and old and old.contents is not contents:
             about = next(iter(self.shelves[None][shelf.upstream.name].listings.values()), None)
-            self.changelog.observe(
-                shelf.upstream.name, old, new, new.server or (about.server if about else None)
-            )
+            server = new.server or (about.server if about else None)
+            self.changelog.observe(shelf.upstream.name, old, new, server)
         self.listings_version += 1
         self.evict(shelf, scope)
         self._disinherit(shelf)
         shelf.listings[scope], shelf.newest, shelf.failure = new, new, None
         self._by_age[shelf, scope] = None
-        self.size += LISTING_SIZE + len(scope[0])
+        self.size += LISTING_SIZE + len(scope.capabilities)
         self._trim()
-        if scope[1:2] == ("",) and scope[2] and contents.users == 1 and shelf.kind is ListKind.TOOLS:
+        if scope.owner and not scope.credentials and contents.users == 1 and shelf.kind is ListKind.TOOLS:
             shelf.fetch(Context())  # one owner's session may show more than the operator may be told
         if shelf.is_missed and shelf.kind:
             shelf.is_missed = False
@@ -167,7 +165,7 @@ class Catalog:
         if listing is None:
             return
         del self._by_age[shelf, scope]
-        self.size -= LISTING_SIZE + len(scope[0])
+        self.size -= LISTING_SIZE + len(scope.capabilities)
         contents = listing.contents
         contents.users -= 1
         if not contents.users:
@@ -181,9 +179,7 @@ class Catalog:
     def _trim(self) -> None:
         """Each shelf keeps its newest listing, which holds the upstream's names for it."""
         while self.size > self.settings.max_size:
-            spare = (
-                (shelf, scope) for shelf, scope in self._by_age if shelf.listings[scope] is not shelf.newest
-            )
+            spare = ((shelf, scope) for shelf, scope in self._by_age if shelf.is_spare(scope))
             if (oldest := next(spare, None)) is None:
                 return
             self.evict(*oldest)

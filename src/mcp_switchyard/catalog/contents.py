@@ -123,7 +123,6 @@ async def examine(
     size = sum(map(len, (*reading.pages, *reading.about.values())))
     contents = Contents(digest, entries, size, reading.flaw)
     contents.about = reading.about
-    is_reordered = (
-        kind and previous and previous.flaw == contents.flaw and previous.entries == contents.entries
-    )
-    return previous if previous and is_reordered and not contents.nameless else contents
+    if kind and previous and (previous.flaw, previous.entries) == (contents.flaw, contents.entries):
+        return contents if contents.nameless else previous  # only the order has changed
+    return contents

@@ -52,18 +52,15 @@ def compare_lists(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[ToolCh
 
 
 def compare(name: str, old: Any, new: Any) -> ToolChange | None:
-    if old is None or new is None:
-        return (
-            ToolChange(name, "added", "compatible", [])
-            if old is None
-            else ToolChange(name, "removed", "breaking", [])
-        )
+    if old is None:
+        return ToolChange(name, "added", "compatible", [])
+    if new is None:
+        return ToolChange(name, "removed", "breaking", [])
     fields = list(_fields(normalized(old), normalized(new), []))
     if not fields:
         return None
-    return ToolChange(
-        name, "changed", max((field.severity for field in fields), key=SEVERITIES.index), fields
-    )
+    worst = max((field.severity for field in fields), key=SEVERITIES.index)
+    return ToolChange(name, "changed", worst, fields)
 
 
 def _fields(old: Any, new: Any, path: list[str]) -> Iterator[Field]:
@@ -77,9 +74,8 @@ def _fields(old: Any, new: Any, path: list[str]) -> Iterator[Field]:
 
 def _severity(path: list[str], old: Any, new: Any) -> Severity:
     if path[:1] not in (["inputSchema"], ["outputSchema"]):
-        return (
-            "wording" if path[:1] and (path[0] in _WORDING or path == ["annotations", "title"]) else "unknown"
-        )
+        is_wording = not _WORDING.isdisjoint(path[:1]) or path == ["annotations", "title"]
+        return "wording" if is_wording else "unknown"
     is_input = path[0] == "inputSchema"
     if len(path) == 1:
         return "compatible" if old is UNSET and not is_input else "breaking"
@@ -147,10 +143,6 @@ def _members(value: Any, keyword: str = "") -> set[bytes]:
 def _by_members(allowed_before: set[bytes], allowed_now: set[bytes]) -> Effect:
     if allowed_before == allowed_now:
         return "none"
-    return (
-        "wider"
-        if allowed_before < allowed_now
-        else "narrower"
-        if allowed_now < allowed_before
-        else "breaking"
-    )
+    if allowed_before < allowed_now:
+        return "wider"
+    return "narrower" if allowed_now < allowed_before else "breaking"

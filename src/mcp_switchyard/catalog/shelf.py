@@ -17,9 +17,23 @@ from mcp_switchyard.upstream.upstream import Change, Upstream
 
 COOLING = 1.0  # between the refreshes that calls cause
 
-Scope = tuple[bytes, str, str | None]
-"""Client capabilities, a key of the credentials sent, and the owner of the session."""
 PUBLIC = "public"  # in place of the credentials
+
+
+class Scope(NamedTuple):
+    """All that a list may depend on."""
+
+    capabilities: bytes  # the client's
+    credentials: str  # a key of those that are sent
+    owner: str | None  # of the session
+
+    @property
+    def is_personal(self) -> bool:
+        return self.credentials not in ("", PUBLIC) or self.owner is not None
+
+    @property
+    def shared(self) -> "Scope":
+        return Scope(self.capabilities, PUBLIC, None)
 
 
 class Listing(Struct, eq=False):
@@ -75,16 +89,16 @@ class Shelf:
         upstream = self.upstream
         credentials = upstream.credentials.of(context).key if upstream.credentials.is_personal else ""
         if self.kind is None:
-            return b"", credentials, None
-        return (
-            context.capabilities.key,
-            credentials,
-            context.owner if context.owner and upstream.keeps_owners_apart else None,
-        )
+            return Scope(b"", credentials, None)
+        owner = context.owner if context.owner and upstream.keeps_owners_apart else None
+        return Scope(context.capabilities.key, credentials, owner)
 
     def peek(self, context: Context) -> Listing | None:
         scope = self.scope(context)
-        return self.listings.get(scope) or self.listings.get((scope[0], PUBLIC, None))
+        return self.listings.get(scope) or self.listings.get(scope.shared)
+
+    def is_spare(self, scope: Scope) -> bool:
+        return self.listings[scope] is not self.newest
 
     def for_call(self, context: Context) -> Listing | None:
         """The last known list, whatever its TTL. An old one is renewed behind the traffic."""
@@ -157,16 +171,16 @@ class Shelf:
         """Shared by all who need it, and finished even if they leave."""
         scope = self.scope(context)
         if scope not in self._fetches:
-            own = Context(context.headers, caller=context.caller, owner=scope[2], session=context.session)
+            own = Context(context.headers, caller=context.caller, owner=scope.owner, session=context.session)
             own.capabilities = context.capabilities if self.kind else NO_CAPABILITIES
-            if scope[1:] == ("", None):
+            if not scope.is_personal:
                 own = self._impersonal = Context(capabilities=own.capabilities)
             began = monotonic()
             # Even if it is first needed long after the others, it has offered its names from the start.
             is_opening = self.is_founding and self.first_asked is None
             self.first_asked = self.first_asked or began
             work = self._fetch(scope, own, began, 0 if is_opening else round or self._keeper.next_round())
-            self._fetches[scope] = Fetch(self.upstream.runtime.tasks.spawn(work), began)
+            self._fetches[scope] = Fetch(self.upstream.runtime.background.spawn(work), began)
         return self._fetches[scope]
 
     async def _fetch(self, scope: Scope, context: Context, began: float, round: int) -> Listing:
@@ -174,10 +188,10 @@ class Shelf:
         try:
             async with asyncio.timeout(1.5 * limits.start):
                 if self.kind:
-                    await self.upstream.watch()
+                    await self.upstream.subscriptions.watch()
                 read = await reading.read(self.upstream, self.kind, context)
                 if self.kind:
-                    await self.upstream.watch()  # its era may not have been known before
+                    await self.upstream.subscriptions.watch()  # its era may not have been known before
             digest = reading.fingerprint(read)
             previous = self.listings.get(scope) or self.newest
             contents = self.contents.get(digest) or await reading.examine(
@@ -194,10 +208,9 @@ class Shelf:
             if is_current:
                 del self._fetches[scope]
 
-        key = (scope[0], PUBLIC, None) if read.is_public and read.ttl > 0 and read.pages else scope
-        is_personal = key[1] != PUBLIC and scope[1:] != ("", None)
-        is_public = read.is_public and not is_personal
-        listing = Listing(contents, began, read.ttl, is_public, is_personal, read.replica, read.server)
+        key = scope.shared if read.is_public and read.ttl > 0 and read.pages else scope
+        is_public = read.is_public and not key.is_personal
+        listing = Listing(contents, began, read.ttl, is_public, key.is_personal, read.replica, read.server)
         listing.is_outdated = not is_current
         if (took := monotonic() - began) > limits.list:
             listing.grace, round = 2 * took + limits.list, self._keeper.next_round()
@@ -213,12 +226,13 @@ class Shelf:
             if credentials == PUBLIC or change.concerns(credentials, owner):
                 listing.is_outdated = True
         # What is on its way may have been listed before the change. A first list is still worth waiting for.
-        for scope in [scope for scope in self._fetches if change.concerns(*scope[1:]) and self.newest]:
-            del self._fetches[scope]
+        for scope in list(self._fetches):
+            if self.newest and change.concerns(scope.credentials, scope.owner):
+                del self._fetches[scope]
         self._cooling = {scope: cooling for scope, cooling in self._cooling.items() if cooling[1] is None}
         is_idle = self._renewal is None or self._renewal.done()
         if self._impersonal and change.concerns("", None) and self.upstream.is_up and is_idle:
-            self._renewal = self.upstream.runtime.tasks.spawn(self._catch_up(self._impersonal))
+            self._renewal = self.upstream.runtime.background.spawn(self._catch_up(self._impersonal))
 
     async def _catch_up(self, context: Context) -> None:
         while (listing := self.peek(context)) is None or listing.is_outdated:

@@ -3,7 +3,7 @@
 import click
 
 from mcp_switchyard import __version__
-from mcp_switchyard.cli import diagnose, header, running, schemas
+from mcp_switchyard.cli import check, explain, generate, header, running, schemas
 from mcp_switchyard.cli.common import Commands
 
 
@@ -13,14 +13,7 @@ def main() -> None:
     """A reverse proxy and API gateway for MCP servers."""
 
 
-for command in (
-    running.serve,
-    running.demo,
-    diagnose.check,
-    diagnose.explain,
-    diagnose.import_,
-    diagnose.config_schema,
-):
+for command in (running.serve, running.demo, check.check, explain.explain, schemas.schemas):
     main.add_command(command)
-main.add_command(schemas.schemas)
-main.add_command(header.header)
+for command in (generate.import_, generate.config_schema, header.header):
+    main.add_command(command)

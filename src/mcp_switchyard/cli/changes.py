@@ -69,10 +69,8 @@ def _code(text: str) -> str:
 def as_markdown(changes: Changes) -> Iterator[str]:
     yield _summary(changes)
     for upstream, change in changes:
-        yield from (
-            "",
-            f"### {_code(change.tool)}{f' of {_code(upstream)}' if upstream else ''}: {_what(change)}",
-        )
+        of = f" of {_code(upstream)}" if upstream else ""
+        yield from ("", f"### {_code(change.tool)}{of}: {_what(change)}")
         if change.fields:
             yield from ("", "| Field | Change | Previous | New |", "|---|---|---|---|")
         for field in change.fields:

@@ -49,11 +49,7 @@ class Commands(click.Group):
 
 def as_text(text: str) -> str:
     """An upstream's words must not steer the terminal, nor hide anything from their reader."""
-    return (
-        text
-        if text.isprintable()
-        else "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
-    )
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
 def counted(count: int, plural: str) -> str:

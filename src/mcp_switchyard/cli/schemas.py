@@ -14,6 +14,8 @@ from mcp_switchyard.cli.common import (
     say,
 )
 
+LOCK_NAME = "tools.lock.json"
+
 
 @click.group()
 def schemas() -> None:
@@ -23,9 +25,7 @@ def schemas() -> None:
 @schemas.command()
 @config_option()
 @click.option("--tool", "tools", multiple=True, help="Accept only this tool's change, by its public name.")
-@click.option(
-    "-o", "--output", type=FILE, help="Default: `schemas.lock`, or tools.lock.json beside the configuration."
-)
+@click.option("-o", "--output", type=FILE, help=f"Default: `schemas.lock`, or {LOCK_NAME} beside the file.")
 @header_option
 def lock(config: Path, tools: tuple[str, ...], output: Path | None, headers: tuple[str, ...]) -> None:
     """Write the upstreams' tool definitions to the lock. Nothing is written unless all of them answer."""
@@ -33,7 +33,7 @@ def lock(config: Path, tools: tuple[str, ...], output: Path | None, headers: tup
     from mcp_switchyard.config import load
 
     settings = load(config).settings
-    path = output or settings.schemas.lock or config.with_name("tools.lock.json")
+    path = output or settings.schemas.lock or config.with_name(LOCK_NAME)
     quiet_logs()
     before, after = pinning.renew(settings, path, tools, parse_headers(headers))
     for line in changes.as_terminal(changes.between(before, after)) if before else ():
@@ -56,16 +56,18 @@ def diff(
     config: Path | None, sources: tuple[str, ...], form: str, fail_on: str, headers: tuple[str, ...]
 ) -> None:
     """Compare the lock with the upstreams, or OLD with NEW: each a lock, a tools/list result, or a URL."""
-    from mcp_switchyard.cli import changes, pinning
+    from mcp_switchyard.catalog.lock import Lock
+    from mcp_switchyard.cli import changes
+    from mcp_switchyard.cli.sources import list_all, pair, read_source
     from mcp_switchyard.config import load
 
     quiet_logs()
     if len(sources) == 2:
-        old, new = pinning.pair(*(pinning.read_source(source, parse_headers(headers)) for source in sources))
+        old, new = pair(*(read_source(source, parse_headers(headers)) for source in sources))
     elif config and not sources:
         settings = load(config).settings
-        old = pinning.Lock.read(settings.schemas.lock or config.with_name("tools.lock.json")).upstreams
-        new = pinning.list_all(settings, parse_headers(headers))
+        old = Lock.read(settings.schemas.lock or config.with_name(LOCK_NAME)).upstreams
+        new = list_all(settings, parse_headers(headers))
     else:
         raise click.UsageError("Give either -c FILE, or OLD and NEW.")
     found = changes.between(old, new)

@@ -1,4 +1,4 @@
-"""What settings must satisfy together, and what is legal but probably not meant."""
+"""What settings must satisfy together."""
 
 import re
 from collections import Counter
@@ -9,7 +9,7 @@ from pathlib import Path
 from yarl import URL
 
 from mcp_switchyard.config import upstream_checks
-from mcp_switchyard.config.addresses import is_http_url, is_in_the_clear, is_loopback, split_address
+from mcp_switchyard.config.addresses import is_http_url, is_loopback, split_address
 from mcp_switchyard.config.files import nearest
 from mcp_switchyard.config.proxies import proxy_for
 from mcp_switchyard.config.reader import Where
@@ -21,7 +21,6 @@ Findings = Iterator[tuple[Where, str]]
 _ALGORITHMS = [*(f"{family}{bits}" for family in ("RS", "PS", "ES") for bits in (256, 384, 512)), "EdDSA"]
 _NO_VALUE = ("", "~", "null", "None", "undefined")  # what a template leaves for a secret that it lacks
 _PER = re.compile(r"caller|name|(params|arguments)\..+")
-_UNROUTED = {"initialize", "ping", methods.DISCOVER, *(kind.method for kind in methods.ListKind)}
 
 
 def errors(settings: Settings) -> Findings:
@@ -32,7 +31,7 @@ def errors(settings: Settings) -> Findings:
         yield from _route(route, settings, ("routes", position))
     for position, limit in enumerate(settings.rate_limits):
         yield from _limit(limit, settings, ("rate_limits", position))
-    for key, items in _rules(settings).items():
+    for key, items in rules_by_key(settings).items():
         ids = Counter(item.id for item in items if item.id)
         yield from (((key,), f"the id `{id}` is used twice.") for id, count in ids.items() if count > 1)
     for name in settings.methods:
@@ -62,7 +61,7 @@ def _proxies(settings: Settings) -> Findings:
         yield ("upstreams",), str(error)
 
 
-def _rules(settings: Settings) -> dict[str, tuple[Route | RateLimit, ...]]:
+def rules_by_key(settings: Settings) -> dict[str, tuple[Route | RateLimit, ...]]:
     return {"routes": settings.routes, "rate_limits": settings.rate_limits}
 
 
@@ -154,36 +153,6 @@ def _auth(auth: Auth) -> Findings:
             )
         if not all(re.fullmatch(r"[!#-\[\]-~]+", scope) for scope in jwt.scopes):
             yield ("auth", "jwt", "scopes"), "write each scope as an item of a list, with no spaces."
-
-
-def warnings(settings: Settings) -> Findings:
-    plain = [
-        name for name, upstream in settings.upstreams.items() if not (upstream.prefix or upstream.rename)
-    ]
-    if len(plain) > 1 and not settings.schemas.lock and not any(route.to for route in settings.routes):
-        names = ", ".join(plain)
-        cause = f"{names} have no prefix, rule or lock, so a name that two offer is served by neither"
-        yield ("upstreams",), f"{cause}. `check --probe` shows any such clash."
-    if isinstance(auth := settings.auth, Auth):
-        if not settings.secret:
-            yield ("auth",), "`secret` is not set, so only the process that began a task can follow it up."
-        if auth.jwt and is_in_the_clear(auth.jwt.jwks_url or auth.jwt.issuer):
-            yield ("auth", "jwt"), "the issuer's keys are fetched over plain HTTP."
-    for name, upstream in settings.upstreams.items():
-        if upstream.oauth and is_in_the_clear(upstream.oauth.token_url):
-            yield ("upstreams", name, "oauth"), "its secret and its tokens cross the network in plain HTTP."
-    for key, items in _rules(settings).items():
-        for position, item in enumerate(items):
-            if item.match.method and _UNROUTED.issuperset(item.match.method):
-                yield (
-                    (key, position),
-                    "it never applies: the gateway answers the handshake and the lists itself.",
-                )
-            if isinstance(item, RateLimit) and item.per == "caller" and not isinstance(settings.auth, Auth):
-                yield (
-                    (key, position, "per"),
-                    "there are no callers without `auth`, so everyone shares one bucket.",
-                )
 
 
 def referenced_files(settings: Settings) -> list[Path]:

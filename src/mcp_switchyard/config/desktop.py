@@ -116,11 +116,8 @@ class Imported:
             if re.fullmatch(r"\w+:-.*", inside):
                 return reference[0]
             name = inside.removeprefix("env:")
-            name = (
-                name
-                if name.isidentifier() and name != "workspaceFolder"
-                else _variable(name.removeprefix("input:"))
-            )
+            if not name.isidentifier() or name == "workspaceFolder":
+                name = _variable(name.removeprefix("input:"))
             self.variables.setdefault(name, f"what the file calls {reference[0]}")
             return f"${{{name}}}"
 

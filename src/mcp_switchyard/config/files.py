@@ -49,12 +49,10 @@ def parse_json(text: str, path: object) -> Any:
     try:
         return json.loads(text, object_pairs_hook=unique)
     except json.JSONDecodeError as error:
-        cause = odd_character(text[error.pos : error.pos + 3]) or (
-            "the file is empty" if not text.strip() else error.msg
-        )
-        raise ConfigError(
-            f"{path}:{error.lineno}: not valid JSON at column {error.colno}: {cause}."
-        ) from None
+        cause = error.msg if text.strip() else "the file is empty"
+        cause = odd_character(text[error.pos : error.pos + 3]) or cause
+        place = f"{path}:{error.lineno}: not valid JSON at column {error.colno}"
+        raise ConfigError(f"{place}: {cause}.") from None
     except (RecursionError, ValueError):
         raise ConfigError(f"{path}: it is nested too deeply, or has a number that is too long.") from None
 
@@ -76,7 +74,5 @@ def odd_character(text: str) -> str | None:
 
 def nearest(word: str, known: Iterable[str]) -> str:
     known = list(known)
-    close = get_close_matches(word.lower().replace("-", "_"), known, n=1) or get_close_matches(
-        word, known, n=1
-    )
+    close = get_close_matches(word.lower().replace("-", "_"), known) or get_close_matches(word, known)
     return f"Did you mean `{close[0]}`?" if close else f"Expected one of: {', '.join(known[:20])}."

@@ -14,6 +14,7 @@ from mcp_switchyard.config import checks
 from mcp_switchyard.config.files import ConfigError, decode, odd_character, read_bytes
 from mcp_switchyard.config.reader import NULL, Reader, Where, describe
 from mcp_switchyard.config.settings import Settings
+from mcp_switchyard.config.warnings import warnings
 
 MAX_FILE = 16 * 2**20
 MAX_PROBLEMS = 30
@@ -78,8 +79,8 @@ def _load(text: str, source: str | None, directory: Path, overrides: Mapping[str
     if problems:
         rest = [f"and {len(problems) - MAX_PROBLEMS} more"] if len(problems) > MAX_PROBLEMS else []
         raise ConfigError(*problems[:MAX_PROBLEMS], *rest, files=reader.files)
-    warnings = [located(where, None, warning) for where, warning in checks.warnings(settings)]
-    return Config(settings, [*reader.files, *checks.referenced_files(settings)], warnings)
+    warned = [located(where, None, warning) for where, warning in warnings(settings)]
+    return Config(settings, [*reader.files, *checks.referenced_files(settings)], warned)
 
 
 def _compose(text: str, source: str | None) -> yaml.Node:

@@ -62,11 +62,8 @@ def to_integer(text: str) -> int:
 
 def to_seconds(text: str) -> float:
     parts = _AMOUNT.findall(text.lower())
-    if (
-        not parts
-        or _AMOUNT.sub("", text.lower())
-        or any(unit not in _SECONDS or not (unit or len(parts) == 1) for _, unit in parts)
-    ):
+    has_units = all(unit in _SECONDS and (unit or len(parts) == 1) for _, unit in parts)
+    if not (parts and has_units) or _AMOUNT.sub("", text.lower()):
         raise ValueError("expected a duration, such as 250ms, 90s, 5m or 1h.")
     return float(sum(float(number) * _SECONDS[unit] for number, unit in parts))
 

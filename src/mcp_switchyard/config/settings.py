@@ -186,9 +186,7 @@ class Limits(Section, frozen=True):
 
 
 class Log(Section, frozen=True):
-    level: Annotated[Literal["debug", "info", "warning", "error"], doc("Requests are logged at `info`.")] = (
-        "info"
-    )
+    level: Annotated[Literal["debug", "info", "warning", "error"], doc("Requests are `info`.")] = "info"
     format: Annotated[
         Literal["auto", "json", "text"], doc("`auto` is text on a terminal and JSON elsewhere.")
     ] = "auto"
@@ -216,8 +214,6 @@ class Settings(Section, frozen=True):
     ] = None
     cache: Cache = Cache()
     schemas: Schemas = Schemas()
-    state: Annotated[str | None, doc("A `redis://` or `rediss://` URL. Default: this process's memory.")] = (
-        None
-    )
+    state: Annotated[str | None, doc("A `redis://` or `rediss://` URL. Default: memory.")] = None
     limits: Limits = Limits()
     log: Log = Log()

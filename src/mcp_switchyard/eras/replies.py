@@ -1,12 +1,9 @@
 """A reply as a client of each era expects it, whatever the era of the upstream that made it."""
 
-from functools import lru_cache
-from typing import Any
-
-import msgspec
 from msgspec import Raw
 
 from mcp_switchyard.eras import inputs
+from mcp_switchyard.eras.outputs import is_wrapped, with_object_outputs
 from mcp_switchyard.eras.sessions import without_tasks
 from mcp_switchyard.protocol import json, messages, meta, methods
 from mcp_switchyard.protocol.context import Context
@@ -67,21 +64,18 @@ def for_legacy(reply: Message, request: Message, context: Context) -> Message:
     if result.get("resultType", methods.COMPLETE_RESULT) == methods.COMPLETE_RESULT:
         result.pop("resultType", None)
     elif request.method in methods.METHODS:
-        message = (
-            f"A legacy client cannot be given a result of type {quote(json.parse(result['resultType']))}"
-        )
-        raise Failure(
-            Kind.UPSTREAM_BAD_REPLY, message, "The request may have run. Use a modern client.", sent=True
-        )
+        message = f"The result is of type {quote(json.parse(result['resultType']))}"
+        hint = "The request may have run. Only a modern client can take such a result."
+        raise Failure(Kind.UPSTREAM_BAD_REPLY, message, hint, sent=True)
     if request.method == methods.CALL_TOOL:
         structured = result.get("structuredContent")
-        if structured is not None and _is_wrapped(structured, context.definition):
+        if structured is not None and is_wrapped(structured, context.definition):
             result["structuredContent"] = json.raw({"result": structured})
     elif methods.METHODS.get(request.method, methods.UNKNOWN).cacheable:
         for key in _UNCACHED:
             result.pop(key, None)
         if "tools" in result:
-            result["tools"] = _with_object_outputs(result["tools"])
+            result["tools"] = with_object_outputs(result["tools"])
     return reply
 
 
@@ -89,67 +83,3 @@ def initialize_result(discovered: json.Members, version: str) -> dict[str, objec
     capabilities = without_tasks(json.parse(discovered["capabilities"]))
     result = {"protocolVersion": version, "capabilities": capabilities, "serverInfo": meta.GATEWAY_INFO}
     return result | {key: discovered[key] for key in ("instructions",) if key in discovered}
-
-
-# Legacy clients refuse a whole list over one outputSchema that is not an object's.
-class _Output(msgspec.Struct):
-    type: Raw = Raw()
-
-
-class _Tool(msgspec.Struct, rename="camel"):
-    output_schema: _Output | bool | None = None
-
-    @property
-    def needs_wrapping(self) -> bool:
-        schema = self.output_schema
-        return schema is not None and (isinstance(schema, bool) or schema.type != _OBJECT)
-
-
-_OBJECT = Raw(b'"object"')
-_decode_tools = msgspec.json.Decoder(list[_Tool]).decode
-
-
-@lru_cache(maxsize=1024)
-def _needs_wrapping(tool: bytes) -> bool:
-    try:
-        return msgspec.json.decode(tool, type=_Tool).needs_wrapping
-    except ValueError:
-        return True
-
-
-def _is_wrapped(structured: Raw, definition: bytes | None) -> bool:
-    if memoryview(structured)[0] == ord("{") or structured == json.raw(None):
-        return definition is not None and _needs_wrapping(definition)
-    return True
-
-
-def _with_object_outputs(tools: Raw) -> Raw:
-    try:
-        if not any(tool.needs_wrapping for tool in _decode_tools(tools)):
-            return tools
-    except ValueError:
-        pass
-    listed = json.items(tools) or []
-    return json.raw([_wrap_output(tool) if _needs_wrapping(bytes(tool)) else tool for tool in listed])
-
-
-def _wrap_output(tool: Raw) -> Raw:
-    fields = json.members(tool)
-    inner = json.parse(fields.get("outputSchema"))
-    wrapper: dict[str, Any] = {"type": "object", "required": ["result"]}
-    if isinstance(inner, dict) and "$schema" in inner:
-        wrapper["$schema"] = inner.pop("$schema")
-    wrapper["properties"] = {"result": _moved(inner) if isinstance(inner, dict) else {}}
-    return json.raw(fields | {"outputSchema": json.raw(wrapper)})
-
-
-def _moved(node: Any) -> Any:
-    """The schema, with its pointers to itself following it under `result`."""
-    if isinstance(node, list):
-        return [_moved(item) for item in node]
-    if not isinstance(node, dict) or isinstance(node.get("$id"), str):
-        return node
-    moved = {key: _moved(value) for key, value in node.items()}
-    if isinstance(pointer := node.get("$ref"), str) and (pointer == "#" or pointer.startswith("#/")):
-        moved["$ref"] = "#/properties/result" + pointer[1:]
-    return moved

@@ -90,9 +90,9 @@ def discover_result(initialized: Members) -> Members:
         "capabilities": without_tasks(declared) if isinstance(declared, dict) else {},
         "_meta": {meta.SERVER_INFO: json.parse(initialized.get("serverInfo"))},
     }
-    return json.raw_members(
-        result | {key: initialized[key] for key in ("instructions",) if key in initialized}
-    )
+    if "instructions" in initialized:
+        result["instructions"] = initialized["instructions"]
+    return json.raw_members(result)
 
 
 def offers_modern(reply: Message) -> bool:

@@ -1,31 +1,20 @@
-"""Checking a client's `Mcp-*` headers against its body, and deriving the upstream's."""
-
-import re
-from collections.abc import Collection, Iterable, Mapping
-from functools import lru_cache
-from itertools import filterfalse
+"""Checking a client's `Mcp-*` headers against its body."""
 
 from multidict import istr
 
 from mcp_switchyard import headers as codec
 from mcp_switchyard.catalog.entries import Entry
 from mcp_switchyard.config.settings import HeadersMode
-from mcp_switchyard.headers import PARAM_PREFIX
+from mcp_switchyard.gateway.derived import Mirrored, mirror
 from mcp_switchyard.protocol.arguments import Arguments
 from mcp_switchyard.protocol.context import Context
-from mcp_switchyard.protocol.errors import Failure, Kind, quote
-from mcp_switchyard.routing.conditions import no_header_form
+from mcp_switchyard.protocol.errors import Failure, Kind
 from mcp_switchyard.telemetry.metrics import Metrics
 
 VERSION, METHOD, NAME = istr("MCP-Protocol-Version"), istr("Mcp-Method"), istr("Mcp-Name")
-_PASSED = re.compile(f"{PARAM_PREFIX}|(traceparent|tracestate|baggage)$", re.IGNORECASE)
-_encode_short = lru_cache(maxsize=4096)(codec.encode)
 _REFUSED = {"validate": ("missing", "mismatched"), "synthesize": ("mismatched",), "observe": ()}
 _NONE: list[str] = []
-_never_passed: set[str] = set()  # header names seen so far, as a shortcut past the expression
 
-Mirrored = Mapping[str, str]
-"""`Mcp-Param-*` headers, with the values that the body gives them."""
 Verdicts = list[tuple[str, str]]
 """Headers, each with `valid`, `synthesized`, `missing` or `mismatched`."""
 
@@ -85,9 +74,8 @@ class HeaderChecks:
 
     def refuse_contradictions(self, entry: Entry, arguments: Arguments, context: Context) -> None:
         verdicts = self.verdicts(entry, mirror(entry, arguments), arguments, context)
-        self.settle(
-            [each for each in verdicts if each[1] == "mismatched" and each[1] in self.refused], context
-        )
+        if "mismatched" in self.refused:
+            self.settle([each for each in verdicts if each[1] == "mismatched"], context)
 
 
 def _refusal(header: str, verdict: str, context: Context) -> Failure:
@@ -100,53 +88,3 @@ def _refusal(header: str, verdict: str, context: Context) -> Failure:
         cause = "is malformed"
     hint = "List the tools again, and derive the header from the body."
     return Failure(Kind.HEADER_MISMATCH, f"The header {header} {cause}", hint)
-
-
-def encode_name(name: str) -> str | None:
-    return _encode_short(name) if len(name) < 200 else codec.encode(name)
-
-
-def mirror(entry: Entry, arguments: Arguments) -> Mirrored:
-    mirrored: dict[str, str] = {}
-    for header, binding in entry.headers.items():
-        if (value := arguments.at(binding.path)) is not None:
-            if (encoded := codec.encode(value)) is None:
-                raise no_header_form(binding.path)
-            mirrored[header] = encoded
-    return mirrored
-
-
-def derive(name: str | None, mirrored: Mirrored, limit: int) -> str:
-    """The `Mcp-Name` and `Mcp-Param-*` headers for an upstream, as they are sent."""
-    lines = "" if name is None else f"Mcp-Name: {encode_name(name)}\r\n"
-    for header, value in mirrored.items():
-        lines += header + f": {value}\r\n"
-    for line in lines.splitlines() if len(lines) > limit else ():
-        if len(line) > limit:
-            message = f"The header {quote(line.partition(':')[0])} would be over limits.header"
-            raise Failure(Kind.INVALID_PARAMS, message, "Send a shorter value.")
-    return lines
-
-
-def passed_on(context: Context, target: Entry | None, others: Iterable[Entry] = ()) -> str:
-    """The client's trace context, and each of its `Mcp-Param-*` that none of these definitions binds."""
-    lines = ""
-    for header in filterfalse(_never_passed.__contains__, context.headers):
-        if target and header.lower() in target.header_keys:
-            continue
-        if not _PASSED.match(header):
-            if len(_never_passed) < 1000 and len(header) < 100:
-                _never_passed.add(header)
-        elif f"\n{header}:".lower() not in f"\n{lines}".lower() and _is_passed(
-            header.lower(), context, [target, *others]
-        ):
-            lines += "".join(f"{header}: {value}\r\n" for value in context.headers.getall(header))
-    return lines
-
-
-def _is_passed(header: str, context: Context, entries: Collection[Entry | None]) -> bool:
-    if header.startswith("trace"):
-        return context.span is None  # else the gateway's own span is the parent
-    # CGI-style servers read an underscore as a hyphen.
-    bound = {key.replace("_", "-") for entry in entries if entry for key in entry.header_keys}
-    return header.replace("_", "-") not in bound

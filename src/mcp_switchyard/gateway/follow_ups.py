@@ -3,6 +3,7 @@
 import secrets
 
 from msgspec import Raw, Struct
+from msgspec.structs import replace
 
 from mcp_switchyard.config.settings import Auth, Settings
 from mcp_switchyard.protocol import json, methods
@@ -30,9 +31,7 @@ class FollowUps:
         """Returns the nonce of a new `requestState`."""
         result_type = result.get("resultType")
         if result_type == methods.INPUT_REQUIRED:
-            handle = Handle(
-                began.upstream, began.replica, began.method, digest(began.name)[:8], secrets.token_hex(8)
-            )
+            handle = replace(began, name=digest(began.name)[:8], nonce=secrets.token_hex(8))
             state = json.text(result.get("requestState"))
             result["requestState"] = json.raw(self._states.wrap(handle, state, context.caller))
             return handle.nonce
@@ -44,9 +43,8 @@ class FollowUps:
         found = self._states.unwrap(json.text(wrapped), context.caller)
         if found is None or (found[0].method, found[0].name) != (method, digest(name)[:8]):
             message = "The requestState is not one that was given for this request"
-            raise Failure(
-                Kind.INVALID_PARAMS, message, "Send it back exactly as it came, or begin again without it."
-            )
+            hint = "Send it back exactly as it came, or begin again without it."
+            raise Failure(Kind.INVALID_PARAMS, message, hint)
         return Resumed(*found)
 
     def task(self, wrapped: str | None, context: Context) -> Resumed | None:

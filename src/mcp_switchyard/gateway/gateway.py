@@ -9,7 +9,7 @@ from msgspec import UNSET
 from mcp_switchyard.catalog.catalog import Catalog
 from mcp_switchyard.catalog.lock import Lock
 from mcp_switchyard.config.settings import Settings
-from mcp_switchyard.gateway import checks, handlers, jobs
+from mcp_switchyard.gateway import checks, derived, handlers, jobs
 from mcp_switchyard.gateway.discover import discover
 from mcp_switchyard.gateway.listen import Hub
 from mcp_switchyard.gateway.lists import Lists
@@ -24,22 +24,12 @@ from mcp_switchyard.protocol.context import Context
 from mcp_switchyard.protocol.errors import Failure, Kind, quote
 from mcp_switchyard.protocol.messages import Message
 from mcp_switchyard.protocol.methods import UNKNOWN, ListKind, Method
-from mcp_switchyard.upstream.runtime import Runtime
+from mcp_switchyard.runtime import Runtime
 from mcp_switchyard.upstream.upstream import Upstream
 
 Serve = Callable[[Message, Context], Awaitable[Message]]
 
-_READ_PARAMS = {
-    "name",
-    "uri",
-    "arguments",
-    "_meta",
-    "ref",
-    "taskId",
-    "requestState",
-    "context",
-    "task",
-}
+_READ_PARAMS = {"name", "uri", "arguments", "_meta", "ref", "taskId", "requestState", "context", "task"}
 _METHOD_NAME = re.compile(r"[!-~]{1,256}")
 
 
@@ -64,9 +54,8 @@ class Gateway:
         self.tasks = Tasks(self.names, self.pipeline.follow_ups, upstreams)
         self.methods = dict.fromkeys(own_handlers, UNKNOWN) | methods.METHODS
         self.methods |= {name: Method(custom.name_param) for name, custom in settings.methods.items()}
-        self._read_params = _READ_PARAMS | {
-            each.name_param for each in self.methods.values() if each.name_param
-        }
+        name_params = {each.name_param for each in self.methods.values() if each.name_param}
+        self._read_params = _READ_PARAMS | name_params
         self._folded_params = {json.fold(key): key for key in self._read_params}
         self._folded_methods = {json.fold(name) for name in (*self.methods, *methods.REMOVED)}
         self._answered_here: dict[str, Serve] = {
@@ -95,16 +84,13 @@ class Gateway:
             check(checks.VERSION, version, version, context)
         check(checks.METHOD, request.method, request.method, context)
         if method:
-            name = context.name = (
-                json.text(request.params.get(method.name_param)) if method.name_param else None
-            )
-            check(checks.NAME, None if name is None else checks.encode_name(name), name, context)
+            param = method.name_param
+            name = context.name = json.text(request.params.get(param)) if param else None
+            check(checks.NAME, None if name is None else derived.encode_name(name), name, context)
 
     def serve(self, request: Message, context: Context) -> Awaitable[Message]:
         if request.id is UNSET and request.method in methods.METHODS:
-            raise Failure(
-                Kind.INVALID_REQUEST, f"{request.method} is a request, so it needs an id", "Add one."
-            )
+            raise Failure(Kind.INVALID_REQUEST, f"The request {request.method} has no id", "Add one.")
         if answer := self._answered_here.get(request.method):
             return answer(request, context)
         method = self.methods.get(request.method) or self._unknown_method(request.method)
@@ -113,9 +99,8 @@ class Gateway:
     def _unknown_method(self, name: str) -> Method:
         """It may be an extension's. Another spelling of a known method would get past that method's rules."""
         if json.fold(name) in self._folded_methods or not _METHOD_NAME.fullmatch(name):
-            raise Failure(
-                Kind.METHOD_NOT_FOUND, f"Method not found: {quote(name)}", "Check its spelling and era."
-            )
+            hint = "Check its spelling and era."
+            raise Failure(Kind.METHOD_NOT_FOUND, f"Method not found: {quote(name)}", hint)
         return UNKNOWN
 
     async def _handle(self, handler: handlers.Handler, request: Message, context: Context) -> Message:
@@ -132,6 +117,5 @@ class Gateway:
 
     async def owners_of(self, uri: str, context: Context) -> tuple[str, ...]:
         """The upstreams from which this caller could read a resource."""
-        return (
-            await self.pipeline.offers.find(methods.LISTEN, ListKind.RESOURCES, uri, context)
-        ).course.targets
+        offer = await self.pipeline.offers.find(methods.LISTEN, ListKind.RESOURCES, uri, context)
+        return offer.course.targets

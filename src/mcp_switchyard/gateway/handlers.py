@@ -30,11 +30,9 @@ def import_handlers(methods: Mapping[str, MethodSettings]) -> dict[str, Handler]
             try:
                 handlers[method] = pkgutil.resolve_name(settings.handler)
             except Exception as error:  # importing runs the user's code
-                cause = f"{type(error).__name__}: {error}"
+                cause = f"cannot import {settings.handler} ({type(error).__name__}: {error})"
                 fix = "Write module:function, and install the module or put it on PYTHONPATH."
-                raise ConfigError(
-                    f"methods.{method}.handler: cannot import {settings.handler} ({cause}). {fix}"
-                ) from None
+                raise ConfigError(f"methods.{method}.handler: {cause}. {fix}") from None
             if not callable(handlers[method]):
                 raise ConfigError(f"methods.{method}.handler: {settings.handler} is not a function.")
     return handlers
@@ -42,10 +40,9 @@ def import_handlers(methods: Mapping[str, MethodSettings]) -> dict[str, Handler]
 
 async def run(handler: Handler, request: Message, context: Context) -> Message:
     params = {key: json.parse(value) for key, value in request.params.items()}
+    id = None if request.id is UNSET else request.id
     try:
-        result = await handler(
-            Request(request.method, params, None if request.id is UNSET else request.id), context
-        )
+        result = await handler(Request(request.method, params, id), context)
     except RpcError as error:
         return messages.error_response(request.id, error)
     return messages.response(request.id, result)

@@ -18,8 +18,8 @@ from mcp_switchyard.protocol.errors import Failure, Kind
 from mcp_switchyard.protocol.messages import Message
 from mcp_switchyard.protocol.methods import KINDS_CHANGED
 from mcp_switchyard.routing.handles import Handle
+from mcp_switchyard.runtime.timers import wake
 from mcp_switchyard.upstream.feeds import Feed, Member
-from mcp_switchyard.upstream.timing import wake
 from mcp_switchyard.upstream.upstream import Change
 
 if TYPE_CHECKING:
@@ -43,13 +43,12 @@ def _read_filter(request: Message) -> Filter:
         message = f"params.notifications is not a valid filter: {str(error)[:200]}"
         raise Failure(Kind.INVALID_PARAMS, message, 'Send one such as {"toolsListChanged": true}.') from None
     if len(wanted.resource_subscriptions or ()) + len(wanted.task_ids or ()) > MAX_SUBJECTS:
-        raise Failure(
-            Kind.TOO_LARGE, f"A subscription may name {MAX_SUBJECTS} resources and tasks", "Open several."
-        )
+        message = f"A subscription may name {MAX_SUBJECTS} resources and tasks"
+        raise Failure(Kind.TOO_LARGE, message, "Open several.")
     return wanted
 
 
-class Listener:
+class Subscriber:
     """What is not yet sent is kept once for each subject, so a slow client costs no more than a quick one."""
 
     def __init__(self, wanted: Filter, context: Context) -> None:
@@ -72,9 +71,8 @@ class Listener:
     def deliver(self, message: Message, task_ids: dict[str, str] | None = None) -> None:
         subject = json.text(message.params.get("taskId" if task_ids else "uri"))
         if task_ids:
-            message = messages.replace(
-                message, params=message.params | {"taskId": json.raw(task_ids[subject or ""])}
-            )
+            wrapped = {"taskId": json.raw(task_ids[subject or ""])}
+            message = messages.replace(message, params=message.params | wrapped)
         if len(self.unsent) < 2 * MAX_SUBJECTS:
             self.unsent[message.method, subject] = message
         wake(self.waiter)
@@ -84,35 +82,35 @@ class Hub:
     """The open subscriptions. They outlast reloads, and follow the new rules."""
 
     def __init__(self, current: Callable[[], "Gateway"]) -> None:
-        self.listeners: set[Listener] = set()
+        self._subscribers: set[Subscriber] = set()
         self._current = current
         self._is_closed = False
 
     def changed(self, change: Change) -> None:
         is_for_all = not change.credentials and change.owner is None
-        for listener in self.listeners:
-            context = listener.context
+        for subscriber in self._subscribers:
+            context = subscriber.context
             with contextlib.suppress(Failure):
                 if is_for_all or change.concerns(change.upstream.credentials.of(context).key, context.owner):
-                    listener.list_changed(change.notification)
+                    subscriber.list_changed(change.notification)
 
     def reloaded(self, before: Settings) -> None:
-        for listener in self.listeners:
-            caller = listener.context.caller
+        for subscriber in self._subscribers:
+            caller = subscriber.context.caller
             if _credential(before, caller) != _credential(self._current().settings, caller):
-                listener.ends_at = 0
+                subscriber.ends_at = 0
             for notification in KINDS_CHANGED:
-                listener.list_changed(notification)
-            wake(listener.waiter)
+                subscriber.list_changed(notification)
+            wake(subscriber.waiter)
 
     def close(self) -> None:
         self._is_closed = True
-        for listener in self.listeners:
-            wake(listener.waiter)
+        for subscriber in self._subscribers:
+            wake(subscriber.waiter)
 
     async def listen(self, request: Message, context: Context) -> Message:
-        listener = Listener(_read_filter(request), context)
-        if listener.wanted.task_ids:
+        subscriber = Subscriber(_read_filter(request), context)
+        if subscriber.wanted.task_ids:
             require_tasks(context)
         stamp = {meta.SUBSCRIPTION_ID: request.id}
 
@@ -120,27 +118,26 @@ class Hub:
             await context.emit(messages.replace(message, params=meta.updated(message.params, stamp)))
 
         joined, gateway, timer = contextlib.ExitStack(), None, None
-        if listener.ends_at < math.inf:
-            timer = asyncio.get_running_loop().call_later(
-                listener.ends_at - time.time() + 0.01, lambda: wake(listener.waiter)
-            )
-        self.listeners.add(listener)
+        if subscriber.ends_at < math.inf:
+            left = subscriber.ends_at - time.time() + 0.01
+            timer = asyncio.get_running_loop().call_later(left, lambda: wake(subscriber.waiter))
+        self._subscribers.add(subscriber)
         try:
-            while not self._is_closed and time.time() < listener.ends_at:
+            while not self._is_closed and time.time() < subscriber.ends_at:
                 if gateway is not self._current():
                     is_first, gateway = gateway is None, self._current()
                     with joined:  # the old subscriptions are left only once the new ones are live
                         joined = contextlib.ExitStack()
-                        agreed = await _join(gateway, listener, joined)
+                        agreed = await _join(gateway, subscriber, joined)
                     if is_first:
                         await emit(messages.notification(methods.ACKNOWLEDGED, {"notifications": agreed}))
-                elif listener.unsent:
-                    await emit(listener.unsent.pop(next(iter(listener.unsent))))
+                elif subscriber.unsent:
+                    await emit(subscriber.unsent.pop(next(iter(subscriber.unsent))))
                 else:
-                    listener.waiter = asyncio.get_running_loop().create_future()
-                    await listener.waiter
+                    subscriber.waiter = asyncio.get_running_loop().create_future()
+                    await subscriber.waiter
         finally:
-            self.listeners.discard(listener)
+            self._subscribers.discard(subscriber)
             joined.close()
             if timer:
                 timer.cancel()
@@ -162,10 +159,12 @@ def _credential(settings: Settings, caller: Caller | None) -> object:
     return settings.auth.jwt if caller.token else settings.auth.api_keys.get(caller.name)
 
 
-async def _join(gateway: "Gateway", listener: Listener, joined: contextlib.ExitStack) -> dict[str, object]:
+async def _join(
+    gateway: "Gateway", subscriber: Subscriber, joined: contextlib.ExitStack
+) -> dict[str, object]:
     """Joins the upstreams' feeds, and returns the part of the filter that will be honoured."""
-    context, wanted = listener.context, listener.wanted
-    uris: dict[str, set[str]] = {name: set() for name in gateway.upstreams if listener.topics}
+    context, wanted = subscriber.context, subscriber.wanted
+    uris: dict[str, set[str]] = {name: set() for name in gateway.upstreams if subscriber.topics}
     for uri in wanted.resource_subscriptions or ():
         for upstream in await gateway.owners_of(uri, context):
             uris.setdefault(upstream, set()).add(uri)
@@ -176,20 +175,14 @@ async def _join(gateway: "Gateway", listener: Listener, joined: contextlib.ExitS
 
     feeds: list[tuple[Feed, dict[str, str]]] = []  # with the client's name for each subject
     for name, subjects in uris.items():
-        member = Member(
-            context,
-            partial(listener.deliver_update, partial(_may_read, gateway, name, context)),
-            uris=frozenset(subjects),
-        )
-        feeds.append(
-            (
-                joined.enter_context(gateway.upstreams[name].subscription(member)),
-                {uri: uri for uri in subjects},
-            )
-        )
+        may_read = partial(_may_read, gateway, name, context)
+        member = Member(context, partial(subscriber.deliver_update, may_read), uris=frozenset(subjects))
+        feed = joined.enter_context(gateway.upstreams[name].subscriptions.join(member))
+        feeds.append((feed, {uri: uri for uri in subjects}))
     for (name, replica), ids in tasks.items():
-        member = Member(context, partial(listener.deliver, task_ids=ids), task_ids=frozenset(ids))
-        feeds.append((joined.enter_context(gateway.upstreams[name].subscription(member, replica)), ids))
+        member = Member(context, partial(subscriber.deliver, task_ids=ids), task_ids=frozenset(ids))
+        feed = joined.enter_context(gateway.upstreams[name].subscriptions.join(member, replica))
+        feeds.append((feed, ids))
     honoured = set()
     for feed, names in feeds:
         await feed.settled()
@@ -197,4 +190,4 @@ async def _join(gateway: "Gateway", listener: Listener, joined: contextlib.ExitS
 
     lists = {"resourceSubscriptions": wanted.resource_subscriptions, "taskIds": wanted.task_ids}
     agreed = {key: [each for each in asked or () if each in honoured] for key, asked in lists.items()}
-    return {**listener.topics, **{key: subjects for key, subjects in agreed.items() if subjects}}
+    return {**subscriber.topics, **{key: subjects for key, subjects in agreed.items() if subjects}}

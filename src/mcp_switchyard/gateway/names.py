@@ -12,13 +12,13 @@ from mcp_switchyard.catalog.lock import Lock
 from mcp_switchyard.config.settings import Settings
 from mcp_switchyard.protocol import methods
 from mcp_switchyard.protocol.context import Context
-from mcp_switchyard.protocol.errors import Failure, Kind, quote
 from mcp_switchyard.protocol.messages import Message
 from mcp_switchyard.protocol.methods import ListKind
 from mcp_switchyard.routing.conditions import Paths
 from mcp_switchyard.routing.handles import Handle
 from mcp_switchyard.routing.patterns import compile_template, specificity
-from mcp_switchyard.routing.rules import Course, Plan, Router
+from mcp_switchyard.routing.plans import Course, Plan
+from mcp_switchyard.routing.router import Router
 from mcp_switchyard.telemetry import log
 
 MAX_CACHED = 50_000
@@ -60,9 +60,8 @@ class Names:
         self._locked: dict[str, dict[str, Claim]] = {}
         for upstream, tools in lock.upstreams.items() if lock else ():
             for original in tools if upstream in self._upstreams else ():
-                self._locked.setdefault(public_name(original, self._upstreams[upstream]), {})[upstream] = (
-                    _LOCKED
-                )
+                name = public_name(original, self._upstreams[upstream])
+                self._locked.setdefault(name, {})[upstream] = _LOCKED
 
     def standing(self, method: str, kind: ListKind | None, name: str | None) -> Standing:
         """The rules for `method` apply, and those that guard names of this kind."""
@@ -95,18 +94,15 @@ class Names:
             had = {upstream: self._bindings_had(upstream, name) for upstream in {*owners, *named}}
         plan = self.router.plan(guarded, name, owners, offering, frozenset().union(*had.values()))
         standing = Standing(plan, claims, owners, had)
-        is_listed = (
-            kind and name in self._catalog.claims[kind].by_name
-        )  # a URI that fits a template is a client's
-        if (
-            is_listed
-            and len(claims) > 1
-            and (rivals := self.rivals(standing))
-            and (name, *rivals) not in self._reported
-        ):
+        # A URI that only fits a template is a client's, and does not belong in the log.
+        if kind and name in self._catalog.claims[kind].by_name:
+            self._report_clash(name, self.rivals(standing))
+        return standing
+
+    def _report_clash(self, name: str | None, rivals: list[str]) -> None:
+        if rivals and (name, *rivals) not in self._reported:
             self._reported.add((name, *rivals))
             log.warning("several upstreams offer one name", name=name, upstreams=rivals, fix=CLASH_FIX)
-        return standing
 
     def plan_of_follow_up(self, method: str, handle: Handle) -> Plan:
         """It needs no list: the handle says who had the name."""
@@ -136,17 +132,13 @@ class Names:
 
     def rivals(self, standing: Standing) -> list[str]:
         """The upstreams that offer a name, if nothing in the configuration says which of them serves it."""
-        may_be_allowed = False
-        for rule in standing.plan.rules:
-            may_be_allowed |= rule.action == "allow"
-            is_final = rule.action == "to" or not may_be_allowed
-            if is_final and not (rule.is_personal or rule.reads_arguments):
-                return []
+        if len(standing.claims) < 2 or standing.plan.is_ruled:
+            return []
         named = {target for rule in standing.plan.rules for target in rule.weights}
         unplaced = standing.claims.keys() - named
         is_settled = len(unplaced) <= 1 and unplaced <= set(standing.owners)
         is_locked = _LOCKED in standing.claims.values() and len(standing.plan.defaults) <= 1
-        return [] if is_settled or is_locked or len(standing.claims) < 2 else sorted(standing.claims)
+        return [] if is_settled or is_locked else sorted(standing.claims)
 
     def could_offer(self, kind: ListKind, name: str, course: Course) -> Iterable[str]:
         """The upstreams whose lists bear on where a name goes."""
@@ -162,35 +154,3 @@ class Names:
         if self.blocks_drift and self.lock and kind is ListKind.TOOLS:
             return entry.dropped or self.lock.drift(upstream, entry)
         return entry.dropped
-
-
-def bound_paths(standing: Standing, name: str | None, entries: Mapping[str, Entry]) -> Paths:
-    """Where the bindings are that rules and limits rely on. Raises rather than guess."""
-    if standing.paths[0] != entries:
-        standing.paths = entries, _bound_paths(standing, name, entries)
-    return standing.paths[1]
-
-
-def _bound_paths(standing: Standing, name: str | None, entries: Mapping[str, Entry]) -> Paths:
-    paths: dict[str, tuple[str, ...]] = {}
-    needed = standing.plan.relies_on
-    for upstream, entry in entries.items():
-        own = {binding.name.lower(): binding.path for binding in entry.bindings}
-        for binding in needed:
-            if binding in own:
-                if paths.setdefault(binding, own[binding]) != own[binding]:
-                    raise _binding_lost(
-                        name, binding, f"{' and '.join(entries)} bind it to different arguments"
-                    )
-            elif binding in standing.had.get(upstream, ()):
-                raise _binding_lost(name, binding, f"{upstream} no longer declares it")
-    if len(paths) < len(needed):
-        raise _binding_lost(name, min(needed - paths.keys()), "the tool does not declare it")
-    return paths
-
-
-def _binding_lost(name: str | None, binding: str, cause: str) -> Failure:
-    message = f"A rule or limit for {quote(name)} relies on the binding {quote(binding)}, but {cause}"
-    return Failure(
-        Kind.BINDING_LOST, message, "Restore the x-mcp-header annotation, or match on `arguments`."
-    )

@@ -12,7 +12,7 @@ from mcp_switchyard.gateway.names import Names, Standing
 from mcp_switchyard.protocol.context import Context
 from mcp_switchyard.protocol.errors import Failure
 from mcp_switchyard.protocol.methods import ListKind
-from mcp_switchyard.routing.rules import Course
+from mcp_switchyard.routing.plans import Course
 
 MAX_READY = 20_000
 _NAMED = (ListKind.TOOLS, ListKind.PROMPTS)
@@ -100,7 +100,7 @@ class Offers:
         await catalog.collect(filter(_is_unheard, shelves), context)
         offer = self.known(method, kind, name, context)
         offer.course.is_heard = not any(map(_is_unheard, shelves))
-        if offer.course.is_denied and not offer.course.targets:
+        if offer.course.denial and not offer.course.targets:
             return offer
         if not offer.is_current:
             await self.renew(offer, context, 0, patient=False)
@@ -118,9 +118,8 @@ class Offers:
 
     async def renew(self, offer: Offer, context: Context, since: float, *, patient: bool) -> None:
         shelves = self._catalog.shelves[offer.kind]
-        await self._renew(
-            [shelves[each] for each in offer.course.targets if each in shelves], context, since, patient
-        )
+        targets = [shelves[each] for each in offer.course.targets if each in shelves]
+        await self._renew(targets, context, since, patient)
 
     async def _renew(self, shelves: list[Shelf], context: Context, since: float, patient: bool) -> None:
         round = self._catalog.next_round()

@@ -5,10 +5,11 @@ from time import monotonic
 
 from mcp_switchyard.catalog.catalog import Catalog
 from mcp_switchyard.config.settings import Settings
-from mcp_switchyard.gateway import checks, rates
+from mcp_switchyard.gateway import checks, derived, rates
+from mcp_switchyard.gateway.bound_paths import bound_paths
 from mcp_switchyard.gateway.follow_ups import FollowUps
 from mcp_switchyard.gateway.jobs import Job
-from mcp_switchyard.gateway.names import Names, bound_paths
+from mcp_switchyard.gateway.names import Names
 from mcp_switchyard.gateway.offers import Offer, Offers
 from mcp_switchyard.gateway.targets import Target, Targets, no_route
 from mcp_switchyard.gateway.validation import Validation
@@ -18,9 +19,9 @@ from mcp_switchyard.protocol.json import Members
 from mcp_switchyard.protocol.messages import Message
 from mcp_switchyard.protocol.methods import COMPLETE_RESULT, ListKind
 from mcp_switchyard.routing.handles import Handle
-from mcp_switchyard.routing.rules import Decision
+from mcp_switchyard.routing.plans import Decision
+from mcp_switchyard.runtime import Runtime
 from mcp_switchyard.upstream.calls import Call
-from mcp_switchyard.upstream.runtime import Runtime
 from mcp_switchyard.upstream.upstream import Upstream
 
 TOOLS = ListKind.TOOLS
@@ -80,10 +81,10 @@ class Pipeline:
             return True
         context.definition, context.tool_label = listed.listed, job.name or ""
         if listed.headers and not context.is_follow_up:
-            job.checked, job.mirrored = listed, checks.mirror(listed, job.arguments)
+            job.checked, job.mirrored = listed, derived.mirror(listed, job.arguments)
             verdicts = self.checks.verdicts(listed, job.mirrored, job.arguments, context)
-            for _, verdict in () if is_final else verdicts:
-                if verdict in self.checks.refused:
+            for _, verdict in verdicts:
+                if verdict in self.checks.refused and not is_final:
                     return False
             self.checks.settle(verdicts, context)
         return True
@@ -117,26 +118,18 @@ class Pipeline:
         return job.resumed.handle.upstream
 
     async def limit(self, job: Job, offer: Offer) -> None:
-        job.paid = await rates.spend_round(self._runtime, job.resumed.handle.nonce) if job.resumed else set()
+        if job.resumed:
+            job.paid = await rates.spend_round(self._runtime, job.resumed.handle.nonce)
         if not job.context.is_follow_up:
-            limits = offer.standing.plan.limits
-            await rates.charge(
-                self._runtime, limits, job.name, job.arguments, job.paths, job.context, job.paid
-            )
+            await rates.charge(self._runtime, offer.standing.plan.limits, job)
 
     def derive_headers(self, job: Job, target: Target) -> str:
         """From the target's own definition, which may not be the one that the client is shown."""
-        entry = target.entry
-        mirrored = (
-            {}
-            if entry is None
-            else job.mirrored
-            if entry is job.checked
-            else checks.mirror(entry, job.arguments)
-        )
-        return checks.derive(
-            target.name if job.method.name_param else None, mirrored, self._runtime.limits.header
-        )
+        mirrored = job.mirrored
+        if target.entry is not job.checked:
+            mirrored = derived.mirror(target.entry, job.arguments) if target.entry else {}
+        name = target.name if job.method.name_param else None
+        return derived.derive(name, mirrored, self._runtime.limits.header)
 
     async def send(
         self, job: Job, offer: Offer, target: Target, headers: str, *, may_resend: bool
@@ -146,7 +139,7 @@ class Pipeline:
             refusal = await self._validation.check(upstream.name, target.entry, job.request)
             if refusal:
                 return refusal
-        lines = headers + checks.passed_on(context, target.entry, offer.entries.values())
+        lines = headers + derived.passed_on(context, target.entry, offer.entries.values())
         call = Call(job.outgoing(target.name), context, upstream.timeout, lines)
         if job.resumed:
             call.replica = job.resumed.handle.replica
@@ -181,9 +174,8 @@ class Pipeline:
     async def _resend(self, job: Job, refused: str | None) -> Message | None:
         """Checks and routes the call by the renewed definition. None if its headers would be the same."""
         offer = await self.fetch_definition(job)
-        if (
-            offer.listed
-        ):  # a header that was unknown may be bound now, and the client could not know to send one
+        # A header that was unknown may be bound now, and the client could not know to send one.
+        if offer.listed:
             self.checks.refuse_contradictions(offer.listed, job.arguments, job.context)
         target = self.route(job, offer) or await self.targets.unlisted(offer, job.request.method, job.context)
         if (headers := self.derive_headers(job, target)) == refused:

@@ -6,29 +6,21 @@ from collections.abc import Iterable
 
 import msgspec
 
-from mcp_switchyard.protocol.arguments import Arguments
-from mcp_switchyard.protocol.context import Context
+from mcp_switchyard.gateway.jobs import Job
 from mcp_switchyard.protocol.errors import Failure, Kind
-from mcp_switchyard.routing.conditions import Paths
 from mcp_switchyard.routing.rules import Limit
-from mcp_switchyard.upstream.runtime import Runtime
+from mcp_switchyard.runtime import Runtime
 
 
-async def charge(
-    runtime: Runtime,
-    limits: Iterable[Limit],
-    name: str | None,
-    arguments: Arguments,
-    paths: Paths,
-    context: Context,
-    paid: set[str],
-) -> None:
-    """Adds to `paid`, and charges no bucket that was in it."""
-    already = paid.copy()
+async def charge(runtime: Runtime, limits: Iterable[Limit], job: Job) -> None:
+    """Adds to `job.paid`, and charges no bucket that was in it."""
+    context, already = job.context, job.paid or ()
+    paid = job.paid = set(already)
     for limit in limits:
-        if not limit.matches(context, arguments, paths):
+        if not limit.matches(context, job.arguments, job.paths):
             continue
-        paid.add((bucket := limit.bucket(context, name, arguments, paths)) + limit.rate)
+        bucket = limit.bucket(context, job.name, job.arguments, job.paths)
+        paid.add(bucket + limit.rate)
         if bucket + limit.rate not in already and (wait := await runtime.state.hit(limit.rate, bucket)):
             runtime.metrics.rate_limited.add(limit.id)
             context.rule, context.decision = limit.id, "limit"

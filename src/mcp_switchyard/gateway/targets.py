@@ -11,7 +11,9 @@ from mcp_switchyard.gateway.offers import Offer, unlisted
 from mcp_switchyard.protocol.context import Context
 from mcp_switchyard.protocol.errors import Failure, Kind, quote
 from mcp_switchyard.protocol.methods import ListKind
-from mcp_switchyard.routing.rules import Decision, Rule, pick
+from mcp_switchyard.routing.plans import Decision
+from mcp_switchyard.routing.rules import Rule
+from mcp_switchyard.routing.weights import pick
 from mcp_switchyard.telemetry.metrics import Metrics
 from mcp_switchyard.upstream.upstream import Upstream
 
@@ -35,8 +37,8 @@ class Targets:
         """Raises if no call of this name can be served for this client, whatever its arguments."""
         course = offer.course
         if not course.targets:
-            if course.is_denied:
-                self.count(course.is_denied, context)
+            if course.denial:
+                self.count(course.denial, context)
             elif course.is_clash:
                 raise _clash(offer)
             elif offer.failure:
@@ -87,9 +89,8 @@ class Targets:
                 raise _withheld(offer, reason)
             if chosen not in offer.standing.claims and self._names.router.reads_bindings(name):
                 # The rules were applied before this definition was known.
-                raise Failure(
-                    Kind.UPSTREAM_UNAVAILABLE, f"The upstream {chosen} has only now started", "Try again."
-                )
+                message = f"The upstream {chosen} has only now started"
+                raise Failure(Kind.UPSTREAM_UNAVAILABLE, message, "Try again.")
             return Target(upstream, entry.original, entry)
         original = original_name(name, upstream.settings)
         is_locked_out = self._names.blocks_drift and kind is ListKind.TOOLS
@@ -103,14 +104,10 @@ def unknown(offer: Offer, method: str) -> Failure:
     """Also what a client gets for a name that is hidden from it."""
     kind = offer.kind
     if kind is None:
-        return Failure(
-            Kind.METHOD_NOT_FOUND, f"Method not found: {quote(method)}", "No upstream is given it."
-        )
-    noun = kind.capability.removesuffix("s")
+        return Failure(Kind.METHOD_NOT_FOUND, f"Method not found: {quote(method)}", "No upstream has it.")
+    message = f"Unknown {kind.capability.removesuffix('s')}: {quote(offer.name)}"
     data = {"uri": offer.name} if kind.key != "name" else None
-    return Failure(
-        Kind.UNKNOWN_NAME, f"Unknown {noun}: {quote(offer.name)}", f"See {kind.method}.", data=data
-    )
+    return Failure(Kind.UNKNOWN_NAME, message, f"See {kind.method}.", data=data)
 
 
 def no_route(offer: Offer) -> Failure:
@@ -121,9 +118,8 @@ def no_route(offer: Offer) -> Failure:
 
 
 def _clash(offer: Offer) -> Failure:
-    message = (
-        f"{' and '.join(offer.standing.plan.defaults)} both offer {quote(offer.name)}, so neither serves it"
-    )
+    rivals = " and ".join(offer.standing.plan.defaults)
+    message = f"{rivals} both offer {quote(offer.name)}, so neither serves it"
     return Failure(Kind.NAME_CLASH, f"{message}. {CLASH_FIX}", CLASH_FIX)
 
 

@@ -3,14 +3,16 @@
 from collections.abc import Mapping
 
 from mcp_switchyard.eras.inputs import missing_capability
-from mcp_switchyard.gateway import checks, rates
+from mcp_switchyard.gateway import derived, rates
 from mcp_switchyard.gateway.follow_ups import FollowUps, Resumed
+from mcp_switchyard.gateway.jobs import Job
 from mcp_switchyard.gateway.names import Names
 from mcp_switchyard.protocol import json, meta
 from mcp_switchyard.protocol.arguments import Arguments
 from mcp_switchyard.protocol.context import Context
 from mcp_switchyard.protocol.errors import Failure, Kind, quote
 from mcp_switchyard.protocol.messages import Message, replace
+from mcp_switchyard.protocol.methods import UNKNOWN
 from mcp_switchyard.upstream.calls import Call
 from mcp_switchyard.upstream.upstream import Upstream
 
@@ -38,19 +40,18 @@ class Tasks:
         require_tasks(context)
         task = self.find(context.name, request.method, context)
         if task is None:
-            raise Failure(
-                Kind.UNKNOWN_NAME, f"Unknown task: {quote(context.name)}", "Send the taskId as it came."
-            )
-        upstream, nothing = self._upstreams[task.handle.upstream], Arguments(None)
+            raise Failure(Kind.UNKNOWN_NAME, f"Unknown task: {quote(context.name)}", "Send it as it came.")
+        upstream = self._upstreams[task.handle.upstream]
         context.upstream, context.name = upstream.name, task.handle.name
         # The call that began the task has paid for it, unless a limit names this method.
         limits = self._names.router.limits.covering((request.method,), None)
         limits = [each for each in limits if each.match.method and not each.bindings]
-        await rates.charge(upstream.runtime, limits, None, nothing, {}, context, set())
-
-        lines = checks.derive(task.value, {}, upstream.runtime.limits.header) + checks.passed_on(
-            context, None
+        await rates.charge(
+            upstream.runtime, limits, Job(request, context, UNKNOWN, None, None, Arguments(None))
         )
+
+        lines = derived.derive(task.value, {}, upstream.runtime.limits.header)
+        lines += derived.passed_on(context, None)
         outgoing = replace(request, params=request.params | {"taskId": json.raw(task.value)})
         call = Call(outgoing, context, upstream.timeout, lines, task.handle.replica)
         reply = await upstream.send(call)

@@ -26,10 +26,8 @@ class Arguments(Struct, eq=False):
     def at(self, path: tuple[str, ...]) -> object:
         """The value at `path`. None if it is absent or null."""
         if path not in self._values:
-            is_leaf = len(path) == 1
-            self._values[path] = (
-                json.parse(self._member(path[0])) if is_leaf else self.child(path[0]).at(path[1:])
-            )
+            key, rest = path[0], path[1:]
+            self._values[path] = self.child(key).at(rest) if rest else json.parse(self._member(key))
         return self._values[path]
 
     def child(self, key: str) -> "Arguments":

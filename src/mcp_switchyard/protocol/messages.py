@@ -104,9 +104,8 @@ def decode_long(data: bytes) -> tuple[Message, Arguments]:
         if call.params and call.method and call.result is call.error is None:
             params = {key: value for key, value in msgspec.structs.asdict(call.params).items() if value}
             params["arguments"] = raw = json.raw(call.params.arguments)
-            return Message("2.0", call.id, call.method, params), Arguments(
-                raw, "arguments", call.params.arguments
-            )
+            opened = Arguments(raw, "arguments", call.params.arguments)
+            return Message("2.0", call.id, call.method, params), opened
     message = decode(data)
     return message, Arguments(message.params.get("arguments"))
 

@@ -78,10 +78,7 @@ class Condition:
         for claim, matches in self._caller:
             if context.caller is None or not any(map(matches, claim_values(context.caller, claim))):
                 return False
-        headers = self._headers
-        return not headers or all(
-            any(map(matches, context.headers.getall(name, ()))) for name, matches in headers
-        )
+        return all(any(map(matches, context.headers.getall(name, ()))) for name, matches in self._headers)
 
     def holds(self, arguments: Arguments, paths: Paths) -> bool:
         for binding, matches in self._params:

@@ -36,9 +36,8 @@ class Handles:
             if form != _FORMAT or not hmac.compare_digest(seal.encode(), self._seal(body, caller).encode()):
                 return None
             head, has_value, value = body.partition(".")
-            return msgspec.json.decode(
-                urlsafe_b64decode(head + "=="), type=Handle
-            ), value if has_value else None
+            handle = msgspec.json.decode(urlsafe_b64decode(head + "=="), type=Handle)
+            return handle, value if has_value else None
         except ValueError:
             return None
 

@@ -12,7 +12,7 @@ from yarl import URL
 from mcp_switchyard.config.settings import Auth
 from mcp_switchyard.protocol.context import Caller
 from mcp_switchyard.protocol.errors import Failure, Kind
-from mcp_switchyard.upstream.runtime import Runtime
+from mcp_switchyard.runtime import Runtime
 
 if TYPE_CHECKING:
     from mcp_switchyard.server.tokens import Verifier

@@ -10,8 +10,8 @@ from mcp_switchyard.protocol import json, messages
 from mcp_switchyard.protocol.context import Context
 from mcp_switchyard.protocol.errors import Failure, Kind
 from mcp_switchyard.protocol.messages import Message
+from mcp_switchyard.runtime import Runtime, too_many_bytes
 from mcp_switchyard.server.relay import Relay
-from mcp_switchyard.upstream.runtime import Runtime, too_many_bytes
 
 
 def check_media_type(headers: MultiMapping[str]) -> None:
@@ -23,9 +23,7 @@ def check_media_type(headers: MultiMapping[str]) -> None:
             hint = "Send the header Content-Type: application/json."
             raise Failure(Kind.MEDIA_TYPE, "The body must be declared as JSON in UTF-8", hint)
     if headers.get(hdrs.CONTENT_ENCODING, "identity") != "identity":
-        raise Failure(
-            Kind.MEDIA_TYPE, "A compressed body is not supported", "Send it with no Content-Encoding."
-        )
+        raise Failure(Kind.MEDIA_TYPE, "A compressed body is not supported", "Send no Content-Encoding.")
 
 
 def take(body: StreamReader, runtime: Runtime, limit: int) -> bytes | None:
@@ -55,9 +53,8 @@ async def read(body: StreamReader, relay: Relay, runtime: Runtime, limit: int, *
             if runtime.body_bytes > runtime.limits.bodies_in_flight:
                 raise too_many_bytes()
     except (OSError, HttpProcessingError, web.RequestPayloadError):
-        raise Failure(
-            Kind.INVALID_REQUEST, "The body ended early, or its chunks are broken", "Send it again."
-        ) from None
+        message = "The body ended early, or its chunks are broken"
+        raise Failure(Kind.INVALID_REQUEST, message, "Send it again.") from None
     finally:
         runtime.body_bytes -= size
         relay.stalled_since = None
@@ -72,9 +69,10 @@ def parse(body: bytes, depth: int, context: Context) -> Message:
         except UnicodeDecodeError:
             raise Failure(Kind.PARSE_ERROR, "The body is not UTF-8", "Encode it as UTF-8.") from None
     try:
-        message, context.arguments = (
-            messages.decode_long(body) if len(body) > json.SHORT else (messages.decode(body), None)
-        )
+        if len(body) > json.SHORT:
+            message, context.arguments = messages.decode_long(body)
+        else:
+            message = messages.decode(body)
     except Failure:
         _check_depth(json.is_deeper(body, depth), depth)  # which may be why it could not be read
         raise
@@ -89,14 +87,9 @@ def parse(body: bytes, depth: int, context: Context) -> Message:
 
 def _check_depth(is_too_deep: bool, depth: int) -> None:
     if is_too_deep:
-        raise Failure(
-            Kind.INVALID_REQUEST,
-            f"The body is nested more than limits.json_depth, {depth} deep",
-            "Flatten it.",
-        )
+        message = f"The body is nested more than limits.json_depth, {depth} deep"
+        raise Failure(Kind.INVALID_REQUEST, message, "Flatten it.")
 
 
 def _too_large(limit: int) -> Failure:
-    return Failure(
-        Kind.TOO_LARGE, f"The body is larger than limits.request_body, {limit} bytes", "Send less."
-    )
+    return Failure(Kind.TOO_LARGE, f"The body is over limits.request_body, {limit} bytes", "Send less.")

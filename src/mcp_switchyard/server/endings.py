@@ -5,11 +5,11 @@ import asyncio
 from mcp_switchyard.eras import replies
 from mcp_switchyard.protocol import messages
 from mcp_switchyard.protocol.errors import Failure, Kind
+from mcp_switchyard.runtime import Runtime
 from mcp_switchyard.server.records import Exchange
 from mcp_switchyard.server.relay import Relay
 from mcp_switchyard.telemetry import log
 from mcp_switchyard.telemetry.outcomes import outcome_of
-from mcp_switchyard.upstream.runtime import Runtime
 
 # A legacy client reads most other error statuses as the end of its session.
 _STATUSES_FOR_LEGACY = {
@@ -19,15 +19,11 @@ _STATUSES_FOR_LEGACY = {
     Kind.OVERLOADED,
     Kind.HEADER_MISMATCH,
 }
-_QUOTING_THE_NAME = {
-    Kind.UNKNOWN_NAME,
-    Kind.DENIED,
-    Kind.NO_ROUTE,
-    Kind.NAME_CLASH,
-}  # a whole URI does not belong in the log
+# Their messages stay out of the log, where a whole URI does not belong.
+_QUOTING_THE_NAME = {Kind.UNKNOWN_NAME, Kind.DENIED, Kind.NO_ROUTE, Kind.NAME_CLASH}
 _CUT_OFF = {
     "stalled": Failure(
-        Kind.STALLED, "The client neither sent nor read for too long", "See limits.stalled_client."
+        Kind.STALLED, "The client neither sent nor read in time", "See limits.stalled_client."
     ),
     "drain": Failure(Kind.OVERLOADED, "The gateway is stopping", "The request may have run.", sent=True),
 }

@@ -19,16 +19,16 @@ from mcp_switchyard.protocol.context import Context
 from mcp_switchyard.protocol.errors import HEADER_MISMATCH, STATUS_OF_CODE, Failure, Kind
 from mcp_switchyard.protocol.json import Members
 from mcp_switchyard.protocol.messages import Message
+from mcp_switchyard.runtime import Runtime
 from mcp_switchyard.server import bodies, endings, origins
 from mcp_switchyard.server.auth import METADATA_PATH
 from mcp_switchyard.server.front import Front
-from mcp_switchyard.server.legacy import LegacyClients
-from mcp_switchyard.server.legacy_sessions import ClientSession
-from mcp_switchyard.server.legacy_stream import LegacyStream
+from mcp_switchyard.server.legacy.adapter import LegacyClients
+from mcp_switchyard.server.legacy.sessions import ClientSession
+from mcp_switchyard.server.legacy.stream import LegacyStream
 from mcp_switchyard.server.records import Exchange, Recorder
-from mcp_switchyard.server.relay import Relay
+from mcp_switchyard.server.relay import Relay, needs_stream
 from mcp_switchyard.server.watchdog import Watchdog
-from mcp_switchyard.upstream.runtime import Runtime
 
 PATHS = ("/mcp", "/mcp/")
 SESSION_ID = istr("Mcp-Session-Id")
@@ -43,16 +43,6 @@ _OWN_NOTIFICATIONS = {
 }
 
 
-class Written(web.StreamResponse):
-    """Tells aiohttp that the reply is on the wire already."""
-
-    async def prepare(self, request: web.BaseRequest) -> None:
-        pass
-
-    async def write_eof(self, data: bytes = b"") -> None:
-        pass
-
-
 class Endpoint:
     front: Front
 
@@ -61,18 +51,8 @@ class Endpoint:
         self.watchdog = Watchdog(runtime)
         self.legacy = LegacyClients(runtime, lambda: self.front.gateway)
         self.is_draining = False
-        self._recorder = recorder
+        self.recorder = recorder
         self._request_ids = map(f"{runtime.process_id}-%d".__mod__, itertools.count(1))
-
-    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        """As a handler of an aiohttp application, whose router has matched the path."""
-        relay = await self.serve(
-            request.protocol, request._message, request.content, asyncio.current_task(), True
-        )
-        self.runtime.outbox.flush()
-        written = Written(status=relay.status or 200)
-        written._keep_alive = not relay.is_closing
-        return written
 
     async def serve(
         self,
@@ -80,23 +60,16 @@ class Endpoint:
         head: RawRequestMessage,
         body: StreamReader,
         task: asyncio.Task[Any] | None,
-        is_routed: bool = False,
+        is_embedded: bool = False,
     ) -> Relay:
         runtime, request_id = self.runtime, next(self._request_ids)
-        relay = Relay(
-            connection,
-            head,
-            runtime.outbox,
-            task,
-            request_id,
-            monotonic(),
-            head.should_close or self.is_draining,
-        )
-        exchange = Exchange(relay, Context(head.headers, relay.emit, request_id), body, is_routed)
+        is_closing = head.should_close or self.is_draining
+        relay = Relay(connection, head, runtime.outbox, task, request_id, monotonic(), is_closing)
+        exchange = Exchange(relay, Context(head.headers, relay.emit, request_id), body, is_embedded)
         self.watchdog.watch(relay)
         try:
             try:
-                on_loopback = not is_routed or self.front.check_address(connection)
+                on_loopback = not is_embedded or self.front.check_address(connection)
                 relay.headers = self.front.origins.check(head.headers, on_loopback)
                 if head.method == "POST" and (head.path in PATHS or _is_mcp(exchange)):
                     await self._serve_message(self.front, exchange)
@@ -115,7 +88,7 @@ class Endpoint:
         finally:
             runtime.body_bytes -= exchange.held
             self.watchdog.relays.discard(relay)
-            self._recorder.record(exchange)
+            self.recorder.record(exchange)
 
     async def _serve_message(self, front: Front, exchange: Exchange) -> None:
         runtime, context = self.runtime, exchange.context
@@ -140,12 +113,11 @@ class Endpoint:
         if message.id is UNSET or not message.method:
             exchange.status = 202
             return await self._take_notice(front, message, own_meta, exchange, is_modern)
-        accepted = headers.get(hdrs.ACCEPT, "*/*")
-        exchange.relay.may_stream = "text/event-stream" in accepted or "/*" in accepted
+        relay, accepted = exchange.relay, headers.get(hdrs.ACCEPT, "*/*")
+        relay.may_stream = "text/event-stream" in accepted or "/*" in accepted
         if is_modern:
-            reply = replies.for_modern(
-                await self._serve_modern(front, message, own_meta, exchange), message, context
-            )
+            reply = await self._serve_modern(front, message, own_meta, exchange)
+            reply = replies.for_modern(reply, message, context)
         else:
             session = self.legacy.sessions.cached(headers.get(SESSION_ID, ""), context.caller)
             if session is None or message.method == "initialize":
@@ -153,19 +125,15 @@ class Endpoint:
             _enter(front, context, session)
             front.gateway.check_standard_headers(message, context)
             exchange.is_lenient = True
-            reply = await self.legacy.serve(
-                front.gateway, message, own_meta, session, context, exchange.relay
-            )
+            reply = await self.legacy.serve(front.gateway, message, own_meta, session, context, relay)
         exchange.reply = reply
         if reply.error is not None:
             exchange.status = _status_of(reply, context)
         return None
 
     def _read(self, exchange: Exchange, limit: int) -> Awaitable[bytes]:
-        # An application has answered `Expect` itself.
-        return bodies.read(
-            exchange.body, exchange.relay, self.runtime, limit, may_invite=not exchange.is_routed
-        )
+        may_invite = not exchange.is_embedded  # an application has answered `Expect` itself
+        return bodies.read(exchange.body, exchange.relay, self.runtime, limit, may_invite=may_invite)
 
     async def _authenticate(self, front: Front, exchange: Exchange) -> None:
         """It comes before the body, so that a stranger cannot make the gateway hold large ones."""
@@ -187,8 +155,7 @@ class Endpoint:
         if version != meta.MODERN:
             raise requests.unsupported_version(version)
         if request.method == methods.LISTEN and not exchange.relay.may_stream:
-            hint = "Send Accept: application/json, text/event-stream."
-            raise Failure(Kind.NOT_ACCEPTABLE, "This request is answered with an event stream", hint)
+            raise needs_stream("This is a subscription")
         context.owner = front.owner(context)
         return gateway.serve(request, context)
 
@@ -202,11 +169,8 @@ class Endpoint:
             context.version, context.owner = meta.MODERN, front.owner(context)
         if not message.method:
             if session is None:
-                raise Failure(
-                    Kind.INVALID_REQUEST,
-                    "A modern client sends no responses",
-                    "Send inputResponses in a retry.",
-                )
+                hint = "Send inputResponses in a retry."
+                raise Failure(Kind.INVALID_REQUEST, "A modern client sends no responses", hint)
             return await self.legacy.questions.answer(message, session.key)
         gateway.check_standard_headers(message, context)
         if message.method in _OWN_NOTIFICATIONS:
@@ -243,11 +207,8 @@ class Endpoint:
         if not _is_mcp(exchange):
             raise Failure(Kind.NOT_FOUND, "Not found", "MCP is served at /mcp.")
         await self._authenticate(front, exchange)
-        if (
-            method not in ("GET", "DELETE")
-            or not headers.get(SESSION_ID)
-            or requests.names_modern(headers.get(VERSION))
-        ):
+        has_session = headers.get(SESSION_ID) and not requests.names_modern(headers.get(VERSION))
+        if method not in ("GET", "DELETE") or not has_session:
             hint = "POST a JSON-RPC message. GET and DELETE need the Mcp-Session-Id of a legacy session."
             raise Failure(Kind.HTTP_METHOD, "Method not allowed", hint, headers={"Allow": "POST"})
         session = _enter(front, context, await self._session(None, context))
@@ -260,7 +221,7 @@ class Endpoint:
 
 def _is_mcp(exchange: Exchange) -> bool:
     path = exchange.relay.request.url.path
-    return path in PATHS or (exchange.is_routed and METADATA_PATH not in path)
+    return path in PATHS or (exchange.is_embedded and METADATA_PATH not in path)
 
 
 def _enter(front: Front, context: Context, session: ClientSession) -> ClientSession:

@@ -10,9 +10,9 @@ from mcp_switchyard.gateway.gateway import Gateway
 from mcp_switchyard.protocol import json
 from mcp_switchyard.protocol.context import Context, digest
 from mcp_switchyard.protocol.errors import Failure, Kind
+from mcp_switchyard.runtime import Runtime
 from mcp_switchyard.server.auth import METADATA_PATH, Authenticator
 from mcp_switchyard.server.origins import Origins
-from mcp_switchyard.upstream.runtime import Runtime
 
 
 class Front:

@@ -6,7 +6,7 @@ gateway's whole pipeline. This one relies on its protocol's private fields, so i
 
 import asyncio
 import contextlib
-from typing import Any
+from typing import Any, cast
 
 from aiohttp import StreamReader, web
 from aiohttp.http import HttpProcessingError, RawRequestMessage
@@ -22,7 +22,7 @@ LINGER = 5.0
 
 class Listener(web.Server):
     def __init__(self, endpoint: Endpoint) -> None:
-        super().__init__(endpoint.handle)
+        super().__init__(cast(Any, None))  # only the loop that is replaced would call a handler
         self._endpoint = endpoint
 
     def __call__(self) -> web.RequestHandler:
@@ -93,12 +93,9 @@ class _Connection(web.RequestHandler):
             failure = Failure(Kind.TOO_LARGE, "A header is longer than limits.header", "Send less.")
         else:
             status = b"400 Bad Request"
-            failure = Failure(
-                Kind.INVALID_REQUEST, "The request is not well-formed HTTP/1", "Check the URL's scheme."
-            )
+            failure = Failure(Kind.INVALID_REQUEST, "This is not well-formed HTTP/1", "Check the scheme.")
         body = messages.encode(messages.error_response(None, failure))
         fields = b"Content-Type: application/json\r\nContent-Length: %d\r\nConnection: close" % len(body)
+        head = b"HTTP/1.1 %b\r\n%b\r\n\r\n" % (status, fields)
         if self.transport:
-            self.endpoint.runtime.outbox.write(
-                self.transport, b"HTTP/1.1 %b\r\n%b\r\n\r\n" % (status, fields), body
-            )
+            self.endpoint.runtime.outbox.write(self.transport, head, body)

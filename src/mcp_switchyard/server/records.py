@@ -7,7 +7,6 @@ from time import monotonic
 from aiohttp import StreamReader
 from msgspec import Struct
 
-from mcp_switchyard.gateway.reports import Refusal
 from mcp_switchyard.protocol import meta
 from mcp_switchyard.protocol.context import Context
 from mcp_switchyard.protocol.errors import Kind
@@ -28,7 +27,7 @@ class Exchange(Struct):
     relay: Relay
     context: Context
     body: StreamReader
-    is_routed: bool  # by an aiohttp application
+    is_embedded: bool  # in an aiohttp application, whose router has matched the path
     request: Message | None = None
     reply: Message | bytes | None = None
     status: int = 200
@@ -36,6 +35,14 @@ class Exchange(Struct):
     is_lenient: bool = False  # JSON-RPC errors go with status 200
     outcome: str | None = None  # where the reply does not tell it
     error: str | None = None
+
+
+class Refusal(Struct):
+    time: str
+    request_id: str
+    method: str
+    tool: str
+    reason: str
 
 
 class Recorder:
@@ -54,9 +61,8 @@ class Recorder:
         seconds = ended - exchange.relay.began
         if ended > self._clock_ends:
             self._now, self._clock_ends = datetime.now(UTC), ended + 0.001
-        metrics.server_duration.observe(
-            seconds, (context.method_label, context.tool_label, context.upstream, outcome)
-        )
+        labels = context.method_label, context.tool_label, context.upstream, outcome
+        metrics.server_duration.observe(seconds, labels)
         if context.upstream_seconds and not context.is_follow_up:
             metrics.overhead.observe(seconds - context.upstream_seconds, ())
         if context.version:

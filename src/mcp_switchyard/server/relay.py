@@ -14,8 +14,9 @@ from aiohttp.http import HttpVersion11, RawRequestMessage
 from msgspec import Struct
 
 from mcp_switchyard.protocol import messages, sse
+from mcp_switchyard.protocol.errors import Failure, Kind
 from mcp_switchyard.protocol.messages import Message
-from mcp_switchyard.upstream.outbox import Outbox
+from mcp_switchyard.runtime.outbox import Outbox
 
 # A TLS transport hands a whole write to the one beneath it, and then reports that nothing is waiting.
 TLS_SLICE = 64 * 1024
@@ -23,6 +24,11 @@ _STATUS_LINES = {status.value: f"HTTP/1.1 {status.value} {status.phrase}" for st
 _STREAM = (
     "Content-Type: text/event-stream\r\nCache-Control: no-cache, no-transform\r\nX-Accel-Buffering: no\r\n"
 )
+
+
+def needs_stream(what: str) -> Failure:
+    hint = "Send Accept: application/json, text/event-stream."
+    return Failure(Kind.NOT_ACCEPTABLE, f"{what}, which needs an event stream", hint)
 
 
 class Relay(Struct, eq=False):

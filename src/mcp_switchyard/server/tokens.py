@@ -15,10 +15,10 @@ from mcp_switchyard.protocol import json
 from mcp_switchyard.protocol.context import Caller
 from mcp_switchyard.protocol.errors import Failure, Kind
 from mcp_switchyard.routing.conditions import claim_values
+from mcp_switchyard.runtime import Runtime
 from mcp_switchyard.server.auth import Refused
 from mcp_switchyard.telemetry import log
-from mcp_switchyard.upstream.http import fetch
-from mcp_switchyard.upstream.runtime import Runtime
+from mcp_switchyard.upstream.http.documents import fetch
 
 KEYS_TTL = 300.0
 MISS_PAUSE = 5.0  # between the fetches that unknown key ids cause
@@ -102,7 +102,7 @@ class Verifier:
             is_miss = bool(self._keys) and not matching() and now - self._missed_at > MISS_PAUSE
             if is_miss or now - self._fetched_at > (KEYS_TTL if self._keys else FAILURE_PAUSE):
                 self._fetched_at, self._missed_at = now, now if is_miss else self._missed_at
-                self._fetching = self._runtime.tasks.spawn(self._fetch_keys())
+                self._fetching = self._runtime.background.spawn(self._fetch_keys())
         if self._fetching and not matching():
             await asyncio.wait([self._fetching])
         if not self._keys:

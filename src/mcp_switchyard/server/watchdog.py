@@ -3,8 +3,8 @@
 import asyncio
 from time import monotonic
 
+from mcp_switchyard.runtime import Runtime
 from mcp_switchyard.server.relay import Relay
-from mcp_switchyard.upstream.runtime import Runtime
 
 TICK = 0.2
 

@@ -63,9 +63,8 @@ class Histogram(Family):
         try:
             counts = self.values[labels]
         except KeyError:
-            counts = self.values.setdefault(
-                self._capped(labels, len(self.values)), [0] * (len(self.bounds) + 2)
-            )
+            labels = self._capped(labels, len(self.values))
+            counts = self.values.setdefault(labels, [0] * (len(self.bounds) + 2))
         counts[bisect_left(self.bounds, seconds)] += 1
         counts[-1] += seconds
 

@@ -12,15 +12,16 @@ from msgspec import Raw
 from mcp_switchyard.protocol import json, messages, meta, methods
 from mcp_switchyard.protocol.errors import Failure
 from mcp_switchyard.protocol.messages import Message
+from mcp_switchyard.runtime import Runtime
+from mcp_switchyard.runtime.timers import wake
 from mcp_switchyard.upstream import calls
 from mcp_switchyard.upstream.calls import Call
-from mcp_switchyard.upstream.runtime import Runtime
-from mcp_switchyard.upstream.timing import wake
 
 Hear = Callable[[Message], Awaitable[None]]
 
 MAX_BACKLOG = 1000  # notifications kept for a client that reads slowly; the oldest go first
 AFTER_CANCEL = 2.0  # how long a cancelled call with no owner keeps questions from other such calls
+_NEWS = {*methods.KINDS_CHANGED, methods.RESOURCE_UPDATED, "ping"}  # belongs to no call, wherever it comes
 _ids = itertools.count(1)
 
 
@@ -117,7 +118,7 @@ class Channel:
 
     def post_soon(self, message: Message, call: Call) -> None:
         brief = Call(message, call.context, self.runtime.limits.connect, credentials=call.credentials)
-        self.runtime.tasks.spawn(self.post(message, brief))
+        self.runtime.background.spawn(self.post(message, brief))
 
     def receive_line(self, line: bytes) -> bool:
         """Returns whether it was a message."""
@@ -154,11 +155,7 @@ class Channel:
             if ended and ended.call.request.method == methods.LISTEN:
                 ended.fail(calls.disconnected("it ended the subscription"))
                 return None
-        is_news = message.method in methods.KINDS_CHANGED or message.method in (
-            "ping",
-            methods.RESOURCE_UPDATED,
-        )
-        pending = None if is_news else carrier or self._only_asker(message)
+        pending = None if message.method in _NEWS else carrier or self._only_asker(message)
         if pending is None:
             self.on_news(message)
         return pending

@@ -8,7 +8,7 @@ from mcp_switchyard.protocol.context import Caller, Context, digest
 from mcp_switchyard.protocol.errors import Failure, Kind
 from mcp_switchyard.routing.conditions import claim_values
 from mcp_switchyard.upstream.calls import Credentials
-from mcp_switchyard.upstream.http import USER_AGENT, basic
+from mcp_switchyard.upstream.http.pool import USER_AGENT, basic
 
 
 class CredentialSource:

@@ -1,4 +1,4 @@
-"""Subscriptions to an upstream. One serves all the listeners that may share it."""
+"""One subscription to an upstream, which serves all the subscribers that may share it."""
 
 import asyncio
 import contextlib
@@ -12,10 +12,10 @@ from mcp_switchyard.protocol import json, methods
 from mcp_switchyard.protocol.context import Context
 from mcp_switchyard.protocol.errors import METHOD_NOT_FOUND
 from mcp_switchyard.protocol.messages import Message
+from mcp_switchyard.runtime import Runtime
+from mcp_switchyard.runtime.timers import Backoff
 from mcp_switchyard.upstream import calls
 from mcp_switchyard.upstream.calls import Call
-from mcp_switchyard.upstream.runtime import Runtime
-from mcp_switchyard.upstream.timing import backoff
 
 UNSUPPORTED_PAUSE = 300.0
 
@@ -25,6 +25,9 @@ class Member(Struct, eq=False):
     deliver: Callable[[Message], None]
     uris: frozenset[str] = frozenset()
     task_ids: frozenset[str] = frozenset()
+
+    def has_part(self, uri: str) -> bool:
+        return uri.startswith(tuple(whole.rstrip("/") + "/" for whole in self.uris))
 
 
 class Feed:
@@ -49,7 +52,7 @@ class Feed:
         self._settled = asyncio.Event()
         self._patience_ends = 0.0
         self._is_refused = False
-        self._task = runtime.tasks.spawn(self._run())
+        self._task = runtime.background.spawn(self._run())
 
     def join(self, member: Member) -> None:
         self.members[member] = None
@@ -90,13 +93,13 @@ class Feed:
         self._task.cancel()
 
     async def _run(self) -> None:
-        delays, has_gap = backoff(0.25, 30), False
+        backoff, has_gap = Backoff(0.25, 30), False
         streams: list[asyncio.Task[Message]] = []
         try:
             while True:
                 self._changed.clear()
                 began, acknowledged = monotonic(), asyncio.Event()
-                streams.append(stream := self._runtime.tasks.spawn(self._listen(acknowledged)))
+                streams.append(stream := self._runtime.background.spawn(self._listen(acknowledged)))
                 await _either(stream, acknowledged, self._runtime.limits.start)
                 while len(streams) > 1:
                     streams.pop(0).cancel()
@@ -104,20 +107,18 @@ class Feed:
                 if not self._changed.is_set():
                     self._settled.set()
                 if acknowledged.is_set():
-                    for changed in methods.KINDS_CHANGED if has_gap and self._announce else ():
-                        self._announce(changed)  # type: ignore[misc]
+                    if has_gap and self._announce:
+                        for changed in methods.KINDS_CHANGED:
+                            self._announce(changed)
                     has_gap = False
                     await _either(stream, self._changed, None)
                     if not stream.done():
                         continue
                 self.agreed, has_gap = None, True
-                if monotonic() - began > 10:
-                    delays = backoff(0.25, 30)
                 stream.cancel()
+                pause = UNSUPPORTED_PAUSE if self._is_refused else backoff.delay(monotonic() - began)
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(
-                        self._changed.wait(), UNSUPPORTED_PAUSE if self._is_refused else next(delays)
-                    )
+                    await asyncio.wait_for(self._changed.wait(), pause)
         finally:
             self._settled.set()
             for stream in streams:
@@ -151,14 +152,8 @@ class Feed:
         elif message.method in (methods.RESOURCE_UPDATED, methods.TASK_UPDATED):
             subject = json.text(message.params.get("uri", message.params.get("taskId"))) or ""
             members = self._by_subject.get(subject)
-            if (
-                members is None and message.method == methods.RESOURCE_UPDATED
-            ):  # a part of what was subscribed to
-                members = {
-                    each
-                    for each in self.members
-                    if subject.startswith(tuple(uri.rstrip("/") + "/" for uri in each.uris))
-                }
+            if members is None and message.method == methods.RESOURCE_UPDATED:
+                members = {each for each in self.members if each.has_part(subject)}
             for member in members or ():
                 member.deliver(message)
 

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from time import monotonic
 
 from mcp_switchyard.protocol.errors import Failure, Kind
+from mcp_switchyard.runtime.timers import Backoff
 from mcp_switchyard.upstream.calls import NotOpened
-from mcp_switchyard.upstream.timing import backoff
 
 PROBE_EVERY = 5.0  # while it is up and has no traffic
 STRIKES = 3
@@ -26,16 +26,14 @@ class Health:
         self._is_process = is_process
         self._strikes = 0
         self._pause = 0.0
-        self._delays = self._backoff()
-
-    def _backoff(self) -> Callable[[], float]:
-        return backoff(0.5, 30 if self._is_process else 2).__next__
+        self._backoff = Backoff(0.5, 30 if is_process else 2)
 
     def answered(self, now: float) -> None:
         self.probe_at = now + PROBE_EVERY
         self._strikes = 0
         if not self.is_up:
-            self.is_up, self._delays = True, self._backoff()
+            self.is_up = True
+            self._backoff.reset()
             self._on_change()
 
     def failed(self, failure: Failure, began: float, *, is_probe: bool = False) -> None:
@@ -45,8 +43,9 @@ class Health:
         if failure.kind.fault == "upstream":
             self.last_error = failure.message
         is_strike = failure.sent or (isinstance(failure, NotOpened) and not self._is_process)
-        if is_probe if is_strike else failure.kind is Kind.UPSTREAM_UNAVAILABLE:
-            self.probe_at = now + self._delays()
+        is_down = is_probe if is_strike else failure.kind is Kind.UPSTREAM_UNAVAILABLE
+        if is_down:
+            self.probe_at = now + self._backoff.delay()
             # A refused connection costs nothing to try again. One that hangs does.
             self._pause = self.probe_at - now if self._is_process else min(4 * (now - began), MAX_PAUSE)
             self._pause = self._pause if self._pause > 0.2 else 0

@@ -12,8 +12,9 @@ from mcp_switchyard.config.settings import OAuth
 from mcp_switchyard.protocol import json
 from mcp_switchyard.protocol.context import Caller
 from mcp_switchyard.protocol.errors import Failure, Kind, quote
-from mcp_switchyard.upstream.http import basic, fetch
-from mcp_switchyard.upstream.runtime import Runtime
+from mcp_switchyard.runtime import Runtime
+from mcp_switchyard.upstream.http.documents import fetch
+from mcp_switchyard.upstream.http.pool import basic
 
 MAX_TOKENS = 10_000
 DEFAULT_LIFETIME = 300.0
@@ -51,7 +52,7 @@ class Tokens:
         if token and now < token.renew_at:
             return token.value
         if subject not in self._requests:
-            request = self._requests[subject] = self._runtime.tasks.spawn(self._request(subject))
+            request = self._requests[subject] = self._runtime.background.spawn(self._request(subject))
             request.add_done_callback(lambda done: self._finished(subject, done))
         if token and now < token.expires_at:
             return token.value
@@ -85,9 +86,8 @@ class Tokens:
         fields = json.members(reply)
         value = json.text(fields.get("access_token"))
         if status != 200 or not value or not (value.isascii() and value.isprintable()):
-            message = (
-                f"The token endpoint gave no token: HTTP {status}, {quote(json.text(fields.get('error')))}"
-            )
+            error = quote(json.text(fields.get("error")))
+            message = f"The token endpoint gave no token: HTTP {status}, {error}"
             kind = Kind.ISSUER_UNAVAILABLE if status >= 500 else Kind.UPSTREAM_REFUSED
             raise Failure(kind, message, "Check the upstream's `oauth` settings.")
         try:

@@ -18,12 +18,13 @@ from mcp_switchyard.upstream import calls, stdio
 from mcp_switchyard.upstream.calls import Call, Link, NotUnderstood
 from mcp_switchyard.upstream.channel import Channel
 from mcp_switchyard.upstream.health import Health
-from mcp_switchyard.upstream.http import Pool
-from mcp_switchyard.upstream.legacy import Legacy
-from mcp_switchyard.upstream.legacy_http import SseChannel, StreamableChannel
-from mcp_switchyard.upstream.modern import ModernHttp
-from mcp_switchyard.upstream.session import Session
-from mcp_switchyard.upstream.sessions import Key
+from mcp_switchyard.upstream.http.pool import Pool
+from mcp_switchyard.upstream.legacy.adapter import Legacy
+from mcp_switchyard.upstream.legacy.session import Session
+from mcp_switchyard.upstream.legacy.sessions import Key
+from mcp_switchyard.upstream.legacy.sse import SseChannel
+from mcp_switchyard.upstream.legacy.streamable import StreamableChannel
+from mcp_switchyard.upstream.modern import ModernHttp, ModernProcess
 from mcp_switchyard.upstream.site import Site
 
 PATIENCE = 2.0  # with a silent answer to server/discover, before initialize is tried too
@@ -32,7 +33,7 @@ _STATUSES_OF_OTHER_ERA = (400, 404, 405, 406, 415)
 
 
 class Replica:
-    modern: ModernHttp | stdio.ModernProcess
+    modern: ModernHttp | ModernProcess
 
     def __init__(
         self,
@@ -48,7 +49,7 @@ class Replica:
         self.id = replica_id(url, address)
         self.in_flight = 0
         self.health = Health(on_health, is_process=url is None)
-        self.pool = Pool(runtime, url, tls, settings.socket) if url else None
+        self.pool = Pool(runtime, url, tls, settings.socket, address) if url else None
         self._site = site
         self._meetings: dict[str, asyncio.Task[Link]] = {}
         self.ask_again_at = math.inf  # for its era
@@ -63,16 +64,15 @@ class Replica:
             self.modern = ModernHttp(runtime, pool, relays)
             self.legacy = Legacy(site, self.id, open_channel, lambda: SseChannel(runtime, pool, relays))
         else:
-            self.modern = stdio.ModernProcess(runtime, site.name, settings)
+            self.modern = ModernProcess(runtime, site.name, settings)
             self.legacy = Legacy(site, self.id, self.modern.hand_over, None)
         links: dict[str, Link] = {"modern": self.modern, "legacy": self.legacy}
         self.link = links.get(settings.era)
 
     @property
     def label(self) -> str:
-        return (
-            "stdio" if self.url is None else redact(self.url) + (f" ({self.address})" if self.address else "")
-        )
+        place = "stdio" if self.url is None else redact(self.url)
+        return f"{place} ({self.address})" if self.address else place
 
     @property
     def era(self) -> str | None:
@@ -84,10 +84,8 @@ class Replica:
             return await link.send(call)
         except NotUnderstood as refused:
             # The request was not read, so it can be sent again if the server has changed its era.
-            may_be_unread = (
-                refused.status in (0, *_STATUSES_OF_OTHER_ERA) and call.request.method != methods.LISTEN
-            )
-            if may_be_unread and self._site.settings.era == "auto":
+            may_be_unread = refused.status in (0, *_STATUSES_OF_OTHER_ERA)
+            if may_be_unread and call.request.method != methods.LISTEN and self._site.settings.era == "auto":
                 try:
                     if (other := await self._meet(call)) is not link and self._is_verdict:
                         self._site.runtime.metrics.retries.add(self._site.name, "era")
@@ -102,7 +100,7 @@ class Replica:
         """Shared among requests with the same credentials: another's 401 says nothing about these."""
         key = call.credentials.key
         if key not in self._meetings:
-            self._meetings[key] = self._site.runtime.tasks.spawn(self._find_era(call))
+            self._meetings[key] = self._site.runtime.background.spawn(self._find_era(call))
             self._meetings[key].add_done_callback(lambda _: self._meetings.pop(key))
         return await asyncio.shield(self._meetings[key])
 
@@ -123,13 +121,13 @@ class Replica:
         return None if call.status >= 500 else requests.offers_modern(reply)
 
     async def _find_era(self, call: Call) -> Link:
-        tasks, seconds = self._site.runtime.tasks, self._site.runtime.limits.start
-        asking = tasks.spawn(self._is_modern(self._discover(call, seconds)))
+        background, seconds = self._site.runtime.background, self._site.runtime.limits.start
+        asking = background.spawn(self._is_modern(self._discover(call, seconds)))
         greeting = None
         try:
             await asyncio.wait([asking], timeout=PATIENCE)
             if not asking.done() or asking.result() is None:
-                greeting = tasks.spawn(self.legacy.send(self._discover(call, seconds)))
+                greeting = background.spawn(self.legacy.send(self._discover(call, seconds)))
                 await asyncio.wait([asking, greeting], return_when=asyncio.FIRST_COMPLETED)
                 if greeting.done() and greeting.exception():
                     await asyncio.wait([asking])
@@ -144,7 +142,7 @@ class Replica:
     def _adopt(self, is_modern: bool | None) -> Link:
         if is_modern:
             self._end_sessions()
-            if isinstance(self.modern, stdio.ModernProcess) and self.modern.process:
+            if isinstance(self.modern, ModernProcess) and self.modern.process:
                 self.modern.process.on_closed = self._forget_era
         self._is_verdict, self._was_modern = is_modern is not None, self._was_modern or bool(is_modern)
         # A modern server that seems to have turned legacy may only have had a bad moment.
@@ -182,9 +180,8 @@ class Replica:
         """Those with a call under way are left to expire."""
 
         def is_spare(session: Session, key: Key | None) -> bool:
-            return (
-                key is not None and key.replica == self.id and not (session.busy and session.opening.done())
-            )
+            is_in_use = session.busy and session.opening.done()
+            return key is not None and key.replica == self.id and not is_in_use
 
         self._site.sessions.end_where(is_spare, for_all=False)
 
@@ -192,7 +189,7 @@ class Replica:
         self._end_sessions()
         if self.pool:
             self.pool.close()
-        elif isinstance(self.modern, stdio.ModernProcess):
+        elif isinstance(self.modern, ModernProcess):
             await self.modern.close()
 
 

@@ -12,10 +12,10 @@ from yarl import URL
 
 from mcp_switchyard.protocol.errors import Failure
 from mcp_switchyard.protocol.methods import LISTEN
-from mcp_switchyard.routing.rules import pick
+from mcp_switchyard.routing.weights import pick
 from mcp_switchyard.upstream import calls
 from mcp_switchyard.upstream.calls import Call
-from mcp_switchyard.upstream.http import tls_context
+from mcp_switchyard.upstream.http.pool import tls_context
 from mcp_switchyard.upstream.replica import Replica
 from mcp_switchyard.upstream.site import Site
 
@@ -35,18 +35,14 @@ class Replicas:
         self._site = site
         self._on_health = on_health
         self._urls = [URL(url) for url in site.settings.url]
-        self._tls = (
-            tls_context(site.settings.tls) if any(url.scheme == "https" for url in self._urls) else None
-        )
+        has_tls = any(url.scheme == "https" for url in self._urls)
+        self._tls = tls_context(site.settings.tls) if has_tls else None
         self._leaving: list[Replica] = []
         self._turn = 0
         self.all = [self._new(url, None) for url in self._urls] or [self._new(None, None)]
 
     def _new(self, url: URL | None, address: str | None) -> Replica:
-        replica = Replica(self._site, url, address, self._tls, self._on_health)
-        if replica.pool:
-            replica.pool.address = address
-        return replica
+        return Replica(self._site, url, address, self._tls, self._on_health)
 
     def choose(self, call: Call, tried: Collection[Replica]) -> Replica:
         candidates = self.all
@@ -62,9 +58,8 @@ class Replicas:
             for replica in untried if call.request.method != LISTEN else ():
                 if replica.health.may_try(now):
                     return replica
-            raise calls.unavailable(
-                "it is down" if untried else "the replica that began this exchange is gone"
-            )
+            cause = "it is down" if untried else "the replica that began this exchange is gone"
+            raise calls.unavailable(cause)
         for replica in usable:
             if replica.link is replica.legacy and replica.legacy.holds(call):
                 return replica
@@ -82,7 +77,7 @@ class Replicas:
         return exact or (same_url if len(same_url) == 1 else [])
 
     async def maintain(self, probe: Callable[[Replica], Coroutine[None, None, None]]) -> None:
-        tasks, resolved_at = self._site.runtime.tasks, -math.inf
+        background, resolved_at = self._site.runtime.background, -math.inf
         jobs: dict[object, asyncio.Task[None]] = {}
 
         try:
@@ -92,10 +87,10 @@ class Replicas:
                 if now - resolved_at > RESOLVE_EVERY:
                     resolved_at = now
                     for url in filter(self._may_have_replicas, self._urls):
-                        jobs[url] = jobs.get(url) or tasks.spawn(self._resolve(url))
+                        jobs[url] = jobs.get(url) or background.spawn(self._resolve(url))
                 for replica in self.all:
                     if min(replica.health.probe_at, replica.ask_again_at) <= now and replica not in jobs:
-                        jobs[replica] = tasks.spawn(probe(replica))
+                        jobs[replica] = background.spawn(probe(replica))
                 for replica in [each for each in self._leaving if not each.in_flight]:
                     self._leaving.remove(replica)
                     await replica.close()
@@ -107,7 +102,8 @@ class Replicas:
 
     def _may_have_replicas(self, url: URL) -> bool:
         with contextlib.suppress(ValueError):
-            return not ip_address(url.host or "")
+            ip_address(url.host or "")
+            return False
         pool = next(replica.pool for replica in self.all if replica.url == url)
         return url.host != "localhost" and not self._site.settings.socket and not (pool and pool.proxy)
 

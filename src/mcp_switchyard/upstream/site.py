@@ -3,10 +3,10 @@
 from collections.abc import Callable
 
 from mcp_switchyard.config.settings import UpstreamSettings
-from mcp_switchyard.upstream.records import Records
-from mcp_switchyard.upstream.runtime import Runtime
-from mcp_switchyard.upstream.sessions import Sessions
-from mcp_switchyard.upstream.waiting import WaitingCalls
+from mcp_switchyard.runtime import Runtime
+from mcp_switchyard.upstream.legacy.records import Records
+from mcp_switchyard.upstream.legacy.sessions import Sessions
+from mcp_switchyard.upstream.legacy.waiting import WaitingCalls
 
 Announce = Callable[[str, str | None, str], None]
 """Takes whose list changed, as a key of credentials and an owner, and the `list_changed` method."""

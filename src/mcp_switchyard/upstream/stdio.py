@@ -8,18 +8,16 @@ import signal
 from functools import partial
 from typing import Any, cast
 
-from msgspec import UNSET
-
 from mcp_switchyard.config.settings import UpstreamSettings
-from mcp_switchyard.protocol import messages, meta
+from mcp_switchyard.protocol import messages
 from mcp_switchyard.protocol.errors import Failure, Kind
 from mcp_switchyard.protocol.messages import Message
+from mcp_switchyard.runtime import Runtime
 from mcp_switchyard.telemetry import log
 from mcp_switchyard.upstream import calls
 from mcp_switchyard.upstream.calls import Call
 from mcp_switchyard.upstream.channel import Channel
-from mcp_switchyard.upstream.http import os_failure
-from mcp_switchyard.upstream.runtime import Runtime
+from mcp_switchyard.upstream.http.pool import os_failure
 
 INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "SHELL", "TERM", "LANG", "LC_ALL", "TZ", "TMPDIR")
 GRACE = 1.0  # after the end of input, and again after SIGTERM
@@ -106,7 +104,7 @@ class Process(Channel, asyncio.SubprocessProtocol):
 
     def _end(self, failure: Failure) -> asyncio.Task[None]:
         if self._ending is None:
-            self._ending = self.runtime.tasks.spawn(self._end_group())
+            self._ending = self.runtime.background.spawn(self._end_group())
             self.lost(failure)
         return self._ending
 
@@ -180,39 +178,3 @@ class Process(Channel, asyncio.SubprocessProtocol):
             log.info("upstream process exited", upstream=self._name, status=status)
         if self._ending is None:  # its last output may still be in the pipe, which a grandchild may hold open
             asyncio.get_running_loop().call_later(0.1, self._end, calls.disconnected("its process ended"))
-
-
-class ModernProcess:
-    """A modern server keeps no state between requests, so one process serves everyone."""
-
-    def __init__(self, runtime: Runtime, name: str, settings: UpstreamSettings) -> None:
-        self.process: Process | None = None
-        self._start = partial(Process.start, runtime, name, settings)
-        self._starting = asyncio.Lock()
-
-    async def running(self) -> Process:
-        async with self._starting:
-            if not (self.process and self.process.is_open):
-                self.process = await self._start()
-            return self.process
-
-    async def hand_over(self) -> Process:
-        """A process for a legacy session: the one that was asked for its era, if that is still there."""
-        process, self.process = self.process, None
-        return process if process and process.is_open else await self._start()
-
-    async def send(self, call: Call) -> Message:
-        process = self.process if self.process and self.process.is_open else await self.running()
-        if call.request.id is UNSET:
-            await process.post(call.request, call)
-            return messages.response(None)
-
-        async def hear(message: Message) -> None:
-            if message.id is UNSET and meta.is_wanted(message, call.request):
-                await call.context.emit(message)
-
-        return await process.request(call.request, call, hear)
-
-    async def close(self) -> None:
-        if self.process:
-            await self.process.close()

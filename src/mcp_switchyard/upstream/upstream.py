@@ -1,9 +1,7 @@
 """An upstream as the rest of the gateway sees it: modern requests in, messages out."""
 
 import asyncio
-import contextlib
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Callable
 from time import monotonic
 
 import msgspec
@@ -11,7 +9,7 @@ from yarl import URL
 
 from mcp_switchyard.config.settings import UpstreamSettings
 from mcp_switchyard.protocol import json, methods
-from mcp_switchyard.protocol.context import NO_CAPABILITIES, Context, discard
+from mcp_switchyard.protocol.context import Context
 from mcp_switchyard.protocol.errors import Failure, Kind
 from mcp_switchyard.protocol.messages import Message
 from mcp_switchyard.telemetry import log
@@ -19,17 +17,16 @@ from mcp_switchyard.telemetry.outcomes import outcome_of
 from mcp_switchyard.upstream import calls
 from mcp_switchyard.upstream.calls import Call, Credentials
 from mcp_switchyard.upstream.credentials import CredentialSource
-from mcp_switchyard.upstream.feeds import Feed, Member
-from mcp_switchyard.upstream.http import read_all
+from mcp_switchyard.upstream.http.documents import read_all
+from mcp_switchyard.upstream.http.replies import Rejected
 from mcp_switchyard.upstream.oauth import Tokens
 from mcp_switchyard.upstream.replica import Replica
 from mcp_switchyard.upstream.replicas import Replicas
-from mcp_switchyard.upstream.replies import Rejected
 from mcp_switchyard.upstream.site import Commons, Site
+from mcp_switchyard.upstream.subscriptions import Subscriptions
 
 RETRY_SHARE = 0.2  # of all requests, may be read-only ones that are sent again
 RETRY_BURST = 10.0
-WATCH_PATIENCE = 0.5
 
 
 class Change(msgspec.Struct, frozen=True):
@@ -55,9 +52,10 @@ class Upstream:
         self.name = name
         self.settings = settings
         self.runtime = commons.runtime
-        self.site = Site(name, settings, commons, self._announce)
+        self.site = Site(name, settings, commons, self.announce)
         self.replicas = Replicas(self.site, self._health_changed)
         self.credentials = CredentialSource(settings)
+        self.subscriptions = Subscriptions(self)
         self.in_flight = 0
         self.is_up: bool | None = None  # None until it has been tried
         self._on_change = on_change
@@ -67,13 +65,10 @@ class Upstream:
             self._tokens = Tokens(self.runtime, settings.oauth, str(resource))
         self._retries_left = RETRY_BURST
         self._is_closed = False
-        self._feeds: dict[object, Feed] = {}
-        self._watching = contextlib.ExitStack()
-        self._watch: Feed | None = None
         self._maintenance: asyncio.Task[None] | None = None
 
     def start(self) -> None:
-        self._maintenance = self.runtime.tasks.spawn(self.replicas.maintain(self.probe))
+        self._maintenance = self.runtime.background.spawn(self.replicas.maintain(self.probe))
 
     @property
     def timeout(self) -> float:
@@ -101,7 +96,7 @@ class Upstream:
         outcome, began = "cancelled", monotonic()
         self.in_flight += 1
         try:
-            reply = await self._deliver(call)
+            reply = await self.deliver(call)
             outcome = outcome_of(reply)
             reply.id = call.request.id
             return reply
@@ -112,13 +107,12 @@ class Upstream:
             self.in_flight -= 1
             seconds = monotonic() - began
             context.upstream_seconds += seconds
-            runtime.metrics.client_duration.observe(
-                seconds, (context.method_label, context.tool_label, self.name, outcome)
-            )
+            labels = context.method_label, context.tool_label, self.name, outcome
+            runtime.metrics.client_duration.observe(seconds, labels)
             if span:
                 span.end(outcome, context)
 
-    async def _deliver(self, call: Call) -> Message:
+    async def deliver(self, call: Call) -> Message:
         """Tries replicas until one has the request. What may have run is repeated only if it is read-only."""
         tried: list[Replica] = []
         is_load = call.request.method != methods.LISTEN  # a subscription is neither work nor a sign of health
@@ -128,9 +122,8 @@ class Upstream:
         while True:
             call.credentials = credentials
             if self._tokens and (token := await self._tokens.token(call.context.caller)):
-                call.credentials = Credentials(
-                    f"{credentials.lines}Authorization: Bearer {token}\r\n", credentials.key
-                )
+                lines = f"{credentials.lines}Authorization: Bearer {token}\r\n"
+                call.credentials = Credentials(lines, credentials.key)
             replica = self.replicas.choose(call, tried)
             began = monotonic()
             replica.in_flight += is_load
@@ -179,54 +172,25 @@ class Upstream:
     def _health_changed(self) -> None:
         states = {replica.health.is_up for replica in self.replicas.all}
         was_up = self.is_up
-        self.is_up = True if True in states else was_up if None in states else False
+        if True in states or None not in states:  # else one that has not been tried may yet answer
+            self.is_up = True in states
         if self.is_up is was_up:
             return
         if not self.is_up:
             log.warning("upstream is down", upstream=self.name, error_text=self.last_error)
         elif was_up is False:
             log.info("upstream is up", upstream=self.name)
-            for feed in self._feeds.values():
-                feed.reconnect()
+            self.subscriptions.reconnect()
         if was_up is not None:
             for notification in methods.KINDS_CHANGED:
-                self._announce("", None, notification)
+                self.announce("", None, notification)
 
     @property
     def last_error(self) -> str | None:
         return next((each.health.last_error for each in self.replicas.all if each.health.last_error), None)
 
-    def _announce(self, credentials: str, owner: str | None, notification: str) -> None:
+    def announce(self, credentials: str, owner: str | None, notification: str) -> None:
         self._on_change(Change(self, notification, credentials, owner))
-
-    @contextlib.contextmanager
-    def subscription(self, member: Member, replica: str | None = None) -> Iterator[Feed]:
-        """Changes to lists go to `on_change`; the rest, to the member."""
-        context, credentials = member.context, self.credentials.of(member.context).key
-        # An owner's session tells of its own lists unasked, so only subscribing to a resource needs it.
-        owner = context.owner if member.uris and self.keeps_owners_apart else None
-        capabilities = context.capabilities if owner or member.task_ids else NO_CAPABILITIES
-        member.context = msgspec.structs.replace(
-            context, owner=owner, capabilities=capabilities, emit=discard
-        )
-        key = credentials, owner, capabilities.key, replica, member.task_ids
-        if key not in self._feeds:
-            announce = None if member.task_ids else partial(self._announce, credentials, owner)
-            self._feeds[key] = Feed(self.runtime, self._deliver, announce, replica)
-        feed = self._feeds[key]
-        feed.join(member)
-        try:
-            yield feed
-        finally:
-            feed.leave(member)
-            if not feed.members:
-                del self._feeds[key]
-
-    async def watch(self) -> None:
-        """Subscribes for the catalog's sake. Sessions need no subscription, and one would keep them open."""
-        if self._watch is None and any(each.link is each.modern for each in self.replicas.all):
-            self._watch = self._watching.enter_context(self.subscription(Member(Context(), lambda _: None)))
-            await self._watch.settled(WATCH_PATIENCE)
 
     async def well_known(self, prefix: str) -> bytes | None:
         """A document of the upstream's, such as its protected-resource metadata."""
@@ -252,7 +216,5 @@ class Upstream:
         if self._maintenance:
             self._maintenance.cancel()
         self._is_closed, self._on_change = True, lambda change: None
-        self._watching.close()
-        for feed in self._feeds.values():
-            feed.close()
+        self.subscriptions.close()
         await self.replicas.close()

@@ -13,8 +13,9 @@ from mcp_switchyard.protocol.context import Context
 from mcp_switchyard.protocol.errors import Failure, Kind, quote
 from mcp_switchyard.protocol.json import Members
 from mcp_switchyard.protocol.messages import Message
+from mcp_switchyard.runtime import Runtime
+from mcp_switchyard.server.relay import needs_stream
 from mcp_switchyard.upstream import calls
-from mcp_switchyard.upstream.runtime import Runtime
 
 MAX_ROUNDS = 100
 EMPTY_ROUND_PAUSE = 0.1
@@ -23,14 +24,13 @@ EMPTY_ROUND_PAUSE = 0.1
 class Questions:
     """A question's id names the process that waits for its answer."""
 
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: Runtime, serve: Serve) -> None:
         self._runtime = runtime
+        self._serve = serve
         self.open: dict[str, tuple[str | None, asyncio.Future[Message]]] = {}
         runtime.state.subscribe(f"answers:{runtime.process_id}", self._receive)
 
-    async def converse(
-        self, serve: Serve, request: Message, reply: Message, context: Context, may_stream: bool
-    ) -> Message:
+    async def converse(self, request: Message, reply: Message, context: Context, may_stream: bool) -> Message:
         context.is_follow_up = True
         try:
             for _ in range(MAX_ROUNDS):
@@ -38,10 +38,7 @@ class Questions:
                     return reply
                 asked = json.members(reply.result.get("inputRequests"))
                 if asked and not may_stream:
-                    hint = "Send Accept: application/json, text/event-stream."
-                    raise Failure(
-                        Kind.NOT_ACCEPTABLE, "The upstream asks for input, which needs a stream", hint
-                    )
+                    raise needs_stream("The upstream asks for input")
                 params = request.params.copy()
                 if "requestState" in reply.result:
                     params["requestState"] = reply.result["requestState"]
@@ -50,7 +47,7 @@ class Questions:
                 else:
                     await asyncio.sleep(EMPTY_ROUND_PAUSE)
                 retry = messages.replace(request, id=self._new_id(), params=params)
-                reply = await serve(retry, context)
+                reply = await self._serve(retry, context)
                 reply.id = request.id
             raise calls.bad_reply(f"it asked for input more than {MAX_ROUNDS} times")
         except BaseException:
@@ -80,9 +77,8 @@ class Questions:
                         raise Failure(Kind.EXCHANGE_LOST, message, "Call again to be asked again.")
         except TimeoutError:
             message = f"The client gave no input within {seconds:g} s"
-            raise Failure(
-                Kind.EXCHANGE_LOST, message, "Answer sooner, or raise limits.input.", sent=True
-            ) from None
+            hint = "Answer sooner, or raise limits.input."
+            raise Failure(Kind.EXCHANGE_LOST, message, hint, sent=True) from None
         finally:
             for question in questions.values():
                 self.open.pop(str(question.id), None)

@@ -14,10 +14,10 @@ from mcp_switchyard.protocol import errors, json, messages, meta, methods
 from mcp_switchyard.protocol.context import Context, Emit
 from mcp_switchyard.protocol.errors import Failure, RpcError
 from mcp_switchyard.protocol.messages import Message
+from mcp_switchyard.runtime import Runtime
 from mcp_switchyard.upstream import calls
 from mcp_switchyard.upstream.calls import Call, NotUnderstood
 from mcp_switchyard.upstream.channel import Channel
-from mcp_switchyard.upstream.runtime import Runtime
 
 Ask = Callable[[Message, Callable[[Message], None]], None]
 """Takes a server's request or its withdrawal, and the function that sends the answer."""
@@ -133,11 +133,14 @@ class Session:
             self._on_change(message.method)
         elif message.method == methods.RESOURCE_UPDATED:
             for emit in self._listeners:
-                self._runtime.tasks.spawn(_awaited(emit(message)))
+                self._runtime.background.spawn(_awaited(emit(message)))
         elif message.method == "ping" and message.is_request:
             self.channel.post_soon(messages.response(message.id), self._latest)
         elif message.is_request:
             self._refuse(message, errors.INVALID_REQUEST, "The gateway cannot tell which client this is for")
+
+    async def _subscribe(self, uri: str) -> bool:
+        return (await self.ask_upstream("resources/subscribe", {"uri": uri})).error is None
 
     async def _listen(self, call: Call) -> Message:
         wanted = json.parse(call.request.params.get("notifications"))
@@ -146,10 +149,7 @@ class Session:
         subscribed = []
         try:
             for uri in uris:
-                if (
-                    self._subscribed[uri]
-                    or (await self.ask_upstream("resources/subscribe", {"uri": uri})).error is None
-                ):
+                if self._subscribed[uri] or await self._subscribe(uri):
                     self._subscribed[uri] += 1
                     subscribed.append(uri)
             self._listeners.add(emit)
@@ -162,7 +162,7 @@ class Session:
             self._subscribed -= Counter(subscribed)
             for uri in subscribed:
                 if uri not in self._subscribed and self.channel.is_open:
-                    self._runtime.tasks.spawn(self.ask_upstream("resources/unsubscribe", {"uri": uri}))
+                    self._runtime.background.spawn(self.ask_upstream("resources/unsubscribe", {"uri": uri}))
 
 
 def _stand_in(call: Call) -> Call:

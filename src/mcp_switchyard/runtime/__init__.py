@@ -1,14 +1,14 @@
-"""What all the upstreams of one gateway process share. It outlasts reloads."""
+"""What all parts of one gateway process share. It outlasts reloads."""
 
 import secrets
 from typing import TYPE_CHECKING
 
 from mcp_switchyard.config.settings import Limits
 from mcp_switchyard.protocol.errors import Failure, Kind
+from mcp_switchyard.runtime.background import Background
+from mcp_switchyard.runtime.outbox import Outbox
 from mcp_switchyard.state.base import State
 from mcp_switchyard.telemetry.metrics import Metrics
-from mcp_switchyard.upstream.outbox import Outbox
-from mcp_switchyard.upstream.timing import Tasks
 
 if TYPE_CHECKING:
     from mcp_switchyard.telemetry.traces import Tracing
@@ -20,7 +20,7 @@ class Runtime:
         self.state = state
         self.metrics = metrics
         self.tracing: Tracing | None = None
-        self.tasks = Tasks()
+        self.background = Background()
         self.outbox = Outbox()
         self.process_id = secrets.token_hex(6)
         self.body_bytes = 0  # held now, of requests and of replies

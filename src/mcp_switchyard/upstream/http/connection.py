@@ -8,9 +8,9 @@ from typing import cast
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
 from mcp_switchyard.protocol.errors import Failure, Kind
+from mcp_switchyard.runtime import Runtime, too_many_bytes
+from mcp_switchyard.runtime.timers import Alarm
 from mcp_switchyard.upstream import calls
-from mcp_switchyard.upstream.runtime import Runtime, too_many_bytes
-from mcp_switchyard.upstream.timing import Alarm
 
 MAX_HEAD = 256 * 1024
 READ_AHEAD = 256 * 1024

@@ -10,9 +10,9 @@ from mcp_switchyard.protocol import messages, meta, methods
 from mcp_switchyard.protocol.context import Context
 from mcp_switchyard.protocol.messages import Message
 from mcp_switchyard.protocol.methods import ListKind
-from mcp_switchyard.server.legacy_sessions import ClientSession
+from mcp_switchyard.runtime.timers import wake
+from mcp_switchyard.server.legacy.sessions import ClientSession
 from mcp_switchyard.server.relay import Relay
-from mcp_switchyard.upstream.timing import wake
 
 
 class LegacyStream:

@@ -11,9 +11,9 @@ from mcp_switchyard.protocol import messages
 from mcp_switchyard.protocol.context import Context
 from mcp_switchyard.protocol.errors import Failure
 from mcp_switchyard.protocol.messages import Message
+from mcp_switchyard.runtime import Runtime
 from mcp_switchyard.upstream import calls
 from mcp_switchyard.upstream.calls import Call
-from mcp_switchyard.upstream.runtime import Runtime
 
 CHECK_EVERY = 2.0  # whether the other process is still there
 
@@ -54,7 +54,7 @@ class Peers:
                         return message
                     await call.context.emit(message)
         except (asyncio.CancelledError, TimeoutError) as error:
-            self._runtime.tasks.spawn(self._publish(process, Envelope("cancel", me, ticket)))
+            self._runtime.background.spawn(self._publish(process, Envelope("cancel", me, ticket)))
             if isinstance(error, TimeoutError):
                 raise calls.timed_out(call.timeout) from None
             raise
@@ -68,7 +68,7 @@ class Peers:
         envelope = msgspec.msgpack.decode(payload, type=Envelope)
         ticket = envelope.ticket
         if envelope.kind == "request":
-            self._serving[ticket] = self._runtime.tasks.spawn(self._answer(envelope))
+            self._serving[ticket] = self._runtime.background.spawn(self._answer(envelope))
             self._serving[ticket].add_done_callback(lambda _: self._serving.pop(ticket))
         elif envelope.kind == "reply" and ticket in self._asked:
             self._asked[ticket].put_nowait(messages.decode(envelope.message))

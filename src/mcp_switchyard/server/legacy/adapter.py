@@ -1,8 +1,8 @@
-"""The adapter for legacy clients: it answers what the modern revision dropped, and modernizes the rest."""
+"""Answers what the modern revision dropped, and makes any other legacy request a modern one."""
 
 import asyncio
 import secrets
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import Literal
 
 import msgspec
@@ -16,10 +16,10 @@ from mcp_switchyard.protocol.context import Context
 from mcp_switchyard.protocol.errors import Failure, Kind, quote
 from mcp_switchyard.protocol.json import Members
 from mcp_switchyard.protocol.messages import Message
-from mcp_switchyard.server.legacy_inputs import Questions
-from mcp_switchyard.server.legacy_sessions import ClientSession, ClientSessions, Record
+from mcp_switchyard.runtime import Runtime
+from mcp_switchyard.server.legacy.questions import Questions
+from mcp_switchyard.server.legacy.sessions import ClientSession, ClientSessions, Record
 from mcp_switchyard.server.relay import Relay
-from mcp_switchyard.upstream.runtime import Runtime
 
 _MODERN_ONLY = {methods.DISCOVER, methods.LISTEN, *methods.TASK_METHODS}
 _SESSION_METHODS = {"initialize", "ping", "logging/setLevel", "resources/subscribe", "resources/unsubscribe"}
@@ -38,7 +38,7 @@ class Notice(msgspec.Struct):
 class LegacyClients:
     def __init__(self, runtime: Runtime, current: Callable[[], Gateway]) -> None:
         self.sessions = ClientSessions(runtime.state)
-        self.questions = Questions(runtime)
+        self.questions = Questions(runtime, lambda request, context: current().serve(request, context))
         self._runtime = runtime
         self._current = current
         runtime.state.subscribe("sessions", self._receive)
@@ -53,9 +53,8 @@ class LegacyClients:
         relay: Relay,
     ) -> Message:
         if request.method in _SESSION_METHODS:
-            return messages.response(
-                request.id, await self._answer(gateway, request, session, context, relay)
-            )
+            result = await self._answer(gateway, request, session, context, relay)
+            return messages.response(request.id, result)
         if request.method in _MODERN_ONLY:
             hint = "Send it as a modern request, with its version in _meta."
             raise Failure(Kind.METHOD_NOT_FOUND, f"Method not found: {request.method}", hint)
@@ -65,15 +64,10 @@ class LegacyClients:
         try:
             reply = await gateway.serve(request, context)
             if reply.result and reply.result.get("resultType") == methods.INPUT_REQUIRED:
-                reply = await self.questions.converse(
-                    self._serve_round, request, reply, context, relay.may_stream
-                )
+                reply = await self.questions.converse(request, reply, context, relay.may_stream)
         finally:
             session.calls.pop(request.id, None)
         return replies.for_legacy(reply, request, context)
-
-    def _serve_round(self, request: Message, context: Context) -> Awaitable[Message]:
-        return self._current().serve(request, context)
 
     async def _answer(
         self, gateway: Gateway, request: Message, session: ClientSession, context: Context, relay: Relay
@@ -100,16 +94,14 @@ class LegacyClients:
             raise Failure(Kind.INVALID_PARAMS, message, "Send one.")
         added = [uri] if request.method == "resources/subscribe" else []
         if added and not await gateway.owners_of(uri, context):
-            raise Failure(
-                Kind.UNKNOWN_NAME, f"Unknown resource: {quote(uri)}", "See resources/list.", data={"uri": uri}
-            )
+            message = f"Unknown resource: {quote(uri)}"
+            raise Failure(Kind.UNKNOWN_NAME, message, "See resources/list.", data={"uri": uri})
 
         def edit(record: Record) -> Record:
             uris = [each for each in record.subscriptions if each != uri] + added
             if len(uris) > MAX_SUBJECTS:
-                raise Failure(
-                    Kind.INVALID_PARAMS, f"A session may have {MAX_SUBJECTS} subscriptions", "End some."
-                )
+                message = f"A session may have {MAX_SUBJECTS} subscriptions"
+                raise Failure(Kind.INVALID_PARAMS, message, "End some.")
             return replace(record, subscriptions=sorted(uris))
 
         await self._change(session, edit)
@@ -143,7 +135,7 @@ class LegacyClients:
         if notice.sender != self._runtime.process_id:
             if notice.kind != "cancelled" and (session := self.sessions.by_key.get(notice.session)):
                 session.read_at = -float("inf")
-                self._runtime.tasks.spawn(self._catch_up(session))
+                self._runtime.background.spawn(self._catch_up(session))
             self._act_on(notice)
 
     async def _catch_up(self, session: ClientSession) -> None:

@@ -13,10 +13,11 @@ from mcp_switchyard.protocol.messages import Message
 from mcp_switchyard.upstream import calls
 from mcp_switchyard.upstream.calls import Call, NotUnderstood
 from mcp_switchyard.upstream.channel import Channel
-from mcp_switchyard.upstream.legacy_http import SseChannel, StreamableChannel
-from mcp_switchyard.upstream.records import Record
-from mcp_switchyard.upstream.session import Ask, Session
-from mcp_switchyard.upstream.sessions import Key
+from mcp_switchyard.upstream.legacy.records import Record
+from mcp_switchyard.upstream.legacy.session import Ask, Session
+from mcp_switchyard.upstream.legacy.sessions import Key
+from mcp_switchyard.upstream.legacy.sse import SseChannel
+from mcp_switchyard.upstream.legacy.streamable import StreamableChannel
 from mcp_switchyard.upstream.site import Site
 
 OpenChannel = Callable[[], Awaitable[Channel]]
@@ -84,7 +85,7 @@ class Legacy:
         if key is None or key.owner is None:
             session.client_session = None
         endings = self._site.sessions.add(key, session, partial(self._end, session))
-        session.opening = self._runtime.tasks.spawn(self._open(session, key, call, endings))
+        session.opening = self._runtime.background.spawn(self._open(session, key, call, endings))
         return session
 
     async def _open(
@@ -144,12 +145,8 @@ class Legacy:
                 await channel.end_session()
                 channel.join(record.session_id, session.adopt(record.about))
             records.use(session, name, record)
-        has_news = (
-            key
-            or inputs.takes_input(call.context.capabilities)
-            or meta.LOG_LEVEL in meta.of(call.request.params)
-        )
-        if has_news:
+        wants_logs = meta.LOG_LEVEL in meta.of(call.request.params)
+        if key or wants_logs or inputs.takes_input(call.context.capabilities):  # else nothing would come
             await channel.open_stream()
 
     async def _initialize(self, session: Session, declared: dict[str, object], call: Call) -> None:
@@ -166,9 +163,8 @@ class Legacy:
         await asyncio.wait([session.opening])
         session.closed.set()
         channel = getattr(session, "channel", None)
-        if isinstance(channel, StreamableChannel) and await self._site.records.leave(
-            session, for_all=for_all
-        ):
+        is_over = await self._site.records.leave(session, for_all=for_all)
+        if is_over and isinstance(channel, StreamableChannel):
             await channel.end_session()
         if channel:
             await channel.close()

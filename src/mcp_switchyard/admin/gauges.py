@@ -3,15 +3,15 @@
 from collections.abc import Callable
 from time import monotonic
 
+from mcp_switchyard.admin.problems import clashes
 from mcp_switchyard.catalog.entries import Entry
 from mcp_switchyard.catalog.shelf import Listing
-from mcp_switchyard.gateway import inspection
 from mcp_switchyard.protocol.methods import ListKind
 from mcp_switchyard.server.endpoint import Endpoint
 from mcp_switchyard.telemetry.metrics import Metrics
 from mcp_switchyard.telemetry.series import Gauge
+from mcp_switchyard.upstream.legacy.waiting import WaitingCalls
 from mcp_switchyard.upstream.upstream import Upstream
-from mcp_switchyard.upstream.waiting import WaitingCalls
 
 
 def connect(
@@ -49,7 +49,7 @@ def connect(
     metrics.waiting_calls.follow(lambda: len(waiting.parked))
     metrics.state_up.follow(lambda: runtime.state.is_up)
     metrics.cache_bytes.follow(lambda: endpoint.front.gateway.catalog.size)
-    metrics.clashes.follow(lambda: sum(1 for _ in inspection.clashes(endpoint.front.gateway)))
+    metrics.clashes.follow(lambda: sum(1 for _ in clashes(endpoint.front.gateway)))
     each_upstream(metrics.upstream_up, lambda each: bool(each.is_up))
     each_upstream(metrics.upstream_calls, lambda each: each.in_flight)
     each_upstream(metrics.sessions, lambda each: len(each.site.sessions.all))

@@ -4,6 +4,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from mcp_switchyard.server.records import Refusal
+
 
 class ReplicaReport(Struct):
     address: str
@@ -46,14 +48,6 @@ class RuleReport(Struct):
     match: dict[str, Any]
     action: str  # such as "to sql-eu", "deny" or "limit 100/minute"
     hits: int  # for a limit, the requests that it refused
-
-
-class Refusal(Struct):
-    time: str
-    request_id: str
-    method: str
-    tool: str
-    reason: str
 
 
 class Totals(Struct):

@@ -17,12 +17,11 @@ from mcp_switchyard.config.addresses import redact
 from mcp_switchyard.config.proxies import proxy_for
 from mcp_switchyard.config.settings import UpstreamTls
 from mcp_switchyard.protocol.errors import Failure, Kind
+from mcp_switchyard.runtime import Runtime
 from mcp_switchyard.upstream import calls
-from mcp_switchyard.upstream.connection import Connection
-from mcp_switchyard.upstream.runtime import Runtime
+from mcp_switchyard.upstream.http.connection import Connection
 
 MAX_REDIRECTS = 3
-MAX_DOCUMENT = 2**20
 USER_AGENT = f"mcp-switchyard/{__version__}"
 
 _system_trust = cache(ssl.create_default_context)
@@ -42,9 +41,16 @@ def basic(user: str, password: str | None) -> str:
 
 
 class Pool:
-    def __init__(self, runtime: Runtime, url: URL, tls: ssl.SSLContext | None, socket: Path | None) -> None:
+    def __init__(
+        self,
+        runtime: Runtime,
+        url: URL,
+        tls: ssl.SSLContext | None,
+        socket: Path | None,
+        address: str | None = None,
+    ) -> None:
         self.url = url
-        self.address: str | None = None  # dialled in place of the URL's host
+        self.address = address  # dialled in place of the URL's host
         self.proxy = proxy = None if socket else proxy_for(url)
         login = basic(proxy.user, proxy.password) if proxy and proxy.user else None
         self._proxy_login = f"Proxy-Authorization: {login}\r\n" if login else ""
@@ -190,30 +196,3 @@ def _without_slash(url: URL) -> tuple[str, str]:
 def _misdirected(cause: str) -> Failure:
     hint = "Set the upstream's `url` to where it really is."
     return Failure(Kind.UPSTREAM_REFUSED, f"The upstream cannot be followed: {cause}", hint)
-
-
-async def read_all(connection: Connection) -> bytes:
-    """The body of a reply that should be small."""
-    body = b""
-    try:
-        while chunk := await connection.read():
-            body += chunk
-            if len(body) > MAX_DOCUMENT:
-                raise calls.bad_reply("it is too large")
-    finally:
-        connection.release()
-    return body
-
-
-async def fetch(runtime: Runtime, url: URL, headers: str = "", body: bytes = b"") -> tuple[int, bytes]:
-    """One request to an authorization server."""
-    pool = Pool(runtime, url, _system_trust() if url.scheme == "https" else None, None)
-    headers += f"Accept: application/json\r\nUser-Agent: {USER_AGENT}\r\n"
-    try:
-        connection = await pool.request("POST" if body else "GET", headers, body, runtime.limits.connect)
-        return connection.status, await read_all(connection)
-    except Failure as failure:
-        message = f"The authorization server at {redact(url)} failed: {failure.message.partition(': ')[2]}"
-        raise Failure(Kind.ISSUER_UNAVAILABLE, message, "Try again shortly.") from None
-    finally:
-        pool.close()

@@ -7,8 +7,8 @@ from msgspec import Raw, Struct
 
 from mcp_switchyard.protocol import json, messages, methods
 from mcp_switchyard.protocol.messages import Message
-from mcp_switchyard.upstream.runtime import Runtime
-from mcp_switchyard.upstream.session import Session
+from mcp_switchyard.runtime import Runtime
+from mcp_switchyard.upstream.legacy.session import Session
 
 _CHANNEL = "upstream-news"
 
@@ -50,7 +50,7 @@ class Records:
             session.hear_news(message)
             if message.method in methods.KINDS_CHANGED or message.method == methods.RESOURCE_UPDATED:
                 news = [self._runtime.process_id, key, messages.encode(message)]
-                self._runtime.tasks.spawn(self._state.publish(_CHANNEL, msgspec.msgpack.encode(news)))
+                self._runtime.background.spawn(self._state.publish(_CHANNEL, msgspec.msgpack.encode(news)))
 
         self._uses[session] = _Use(key, record)
         self._by_key.setdefault(key, set()).add(session)
@@ -65,7 +65,7 @@ class Records:
         use, lifetime = self._uses.get(session), self._runtime.limits.idle_session
         if use and monotonic() - use.renewed_at > lifetime / 10:
             use.renewed_at = monotonic()
-            self._runtime.tasks.spawn(self._state.put(use.key, json.encode(use.record), lifetime))
+            self._runtime.background.spawn(self._state.put(use.key, json.encode(use.record), lifetime))
 
     async def leave(self, session: Session, *, for_all: bool) -> bool:
         """Returns whether the session is over, which it is not while another process may be using it."""

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from mcp_switchyard.config.settings import UpstreamSettings
 from mcp_switchyard.protocol.errors import Failure, Kind
+from mcp_switchyard.runtime import Runtime
 from mcp_switchyard.upstream.calls import Call
-from mcp_switchyard.upstream.runtime import Runtime
-from mcp_switchyard.upstream.session import Session
+from mcp_switchyard.upstream.legacy.session import Session
 
 Ending = Callable[[bool], Coroutine[Any, Any, None]]
 """Closes a session. Its argument says whether it is over for other gateway processes too."""
@@ -60,7 +60,7 @@ class Sessions:
             key, ending = self.all.pop(session)
             if key:
                 del self.by_key[key]
-            task = self._runtime.tasks.spawn(ending(for_all))
+            task = self._runtime.background.spawn(ending(for_all))
             self._ending.add(task)
             task.add_done_callback(self._ending.discard)
 

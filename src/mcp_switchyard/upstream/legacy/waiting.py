@@ -15,12 +15,12 @@ from mcp_switchyard.protocol import json, messages, meta, methods
 from mcp_switchyard.protocol.context import Context, Emit
 from mcp_switchyard.protocol.errors import Failure, Kind
 from mcp_switchyard.protocol.messages import Message
+from mcp_switchyard.runtime import Runtime
+from mcp_switchyard.runtime.timers import wake
 from mcp_switchyard.upstream.calls import Call
 from mcp_switchyard.upstream.channel import MAX_BACKLOG
-from mcp_switchyard.upstream.peers import Peers
-from mcp_switchyard.upstream.runtime import Runtime
-from mcp_switchyard.upstream.session import Ask
-from mcp_switchyard.upstream.timing import wake
+from mcp_switchyard.upstream.legacy.peers import Peers
+from mcp_switchyard.upstream.legacy.session import Ask
 
 Send = Callable[[Call, Ask], Coroutine[Any, Any, Message]]
 
@@ -35,7 +35,7 @@ class WaitingCall:
         self._backlog: deque[Message] = deque(maxlen=MAX_BACKLOG)
         self._waiter: asyncio.Future[None] | None = None
         context = msgspec.structs.replace(call.context, emit=self._hear)
-        self.task = runtime.tasks.spawn(send(msgspec.structs.replace(call, context=context), self._ask))
+        self.task = runtime.background.spawn(send(msgspec.structs.replace(call, context=context), self._ask))
         self._runtime, self._held = runtime, 0
         self._size = sum(map(len, call.request.params.values()))
         self.task.add_done_callback(self._ended)
@@ -170,6 +170,5 @@ def _lost(cause: str) -> Failure:
         "The call was not run again, and may have had effects. Several gateway processes need "
         "`state: redis://…`, or affinity in front of them."
     )
-    return Failure(
-        Kind.EXCHANGE_LOST, f"The call that asked for this input is not here: {cause}", hint, sent=True
-    )
+    message = f"The call that asked for this input is not here: {cause}"
+    return Failure(Kind.EXCHANGE_LOST, message, hint, sent=True)

@@ -8,7 +8,7 @@ from mcp_switchyard.protocol import messages, sse
 from mcp_switchyard.protocol.errors import Failure, Kind, quote
 from mcp_switchyard.protocol.messages import Message
 from mcp_switchyard.upstream import calls
-from mcp_switchyard.upstream.connection import Connection
+from mcp_switchyard.upstream.http.connection import Connection
 
 POST_HEADERS = "Content-Type: application/json\r\nAccept: application/json, text/event-stream\r\n"
 
@@ -92,10 +92,8 @@ async def refusal(connection: Connection, limit: int, *, relays_challenge: bool)
     if status in (401, 403):
         raise _challenge(connection, relays_challenge)
     if status == 429:
-        hint = "Try again later."
-        raise Failure(
-            Kind.RATE_LIMITED, "The upstream is limiting requests", hint, headers=_passed(connection)
-        )
+        message = "The upstream is limiting requests"
+        raise Failure(Kind.RATE_LIMITED, message, "Try again later.", headers=_passed(connection))
     with contextlib.suppress(Failure):
         reply = await Replies(connection, limit).next()
         if reply and reply.error is not None:
@@ -103,9 +101,8 @@ async def refusal(connection: Connection, limit: int, *, relays_challenge: bool)
     if status >= 500 or status == 408:
         raise calls.bad_reply(f"HTTP {status}")
     if status in (413, 431):
-        raise Failure(
-            Kind.TOO_LARGE, f"The upstream finds the request too large: HTTP {status}", "Send less."
-        )
+        message = f"The upstream finds the request too large: HTTP {status}"
+        raise Failure(Kind.TOO_LARGE, message, "Send less.")
     return None
 
 
@@ -125,16 +122,14 @@ def _challenge(connection: Connection, is_relayed: bool) -> Failure:
 
 
 def _passed(connection: Connection) -> dict[str, str]:
-    values = {
-        name: connection.headers.get(name.lower().encode()) for name in ("WWW-Authenticate", "Retry-After")
-    }
+    names = "WWW-Authenticate", "Retry-After"
+    values = {name: connection.headers.get(name.lower().encode()) for name in names}
     return {name: value.decode(errors="replace") for name, value in values.items() if value}
 
 
 def not_understood(status: int, reply: Message | None) -> calls.NotUnderstood:
-    return calls.NotUnderstood(
-        f"HTTP {status}" + (f", error {reply.error_code}" if reply else ""), reply, status
-    )
+    said = f"HTTP {status}, error {reply.error_code}" if reply else f"HTTP {status}"
+    return calls.NotUnderstood(said, reply, status)
 
 
 def no_response(connection: Connection) -> Failure:

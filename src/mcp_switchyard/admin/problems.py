@@ -1,0 +1,93 @@
+"""What is wrong with the names and rules, and the fix for each."""
+
+from collections.abc import Iterator
+
+from mcp_switchyard.admin.reports import Problem
+from mcp_switchyard.catalog.contents import Contents
+from mcp_switchyard.catalog.entries import MAX_NAME, Entry
+from mcp_switchyard.catalog.shelf import Shelf
+from mcp_switchyard.gateway.gateway import Gateway
+from mcp_switchyard.gateway.names import CLASH_FIX, GUARDED_AS
+from mcp_switchyard.protocol import methods
+from mcp_switchyard.protocol.methods import ListKind
+
+
+def _impersonal(shelf: Shelf) -> Contents | None:
+    """The longest list that anyone could be shown. The admin listener has no authentication."""
+    lists = (listing.contents for listing in shelf.listings.values() if not listing.is_personal)
+    return max(lists, key=lambda contents: len(contents.entries), default=None)
+
+
+def known_tools(gateway: Gateway) -> Iterator[tuple[str, Entry]]:
+    for upstream, shelf in gateway.catalog.shelves[ListKind.TOOLS].items():
+        contents = _impersonal(shelf)
+        for entry in contents.with_nameless if contents else ():
+            yield upstream, entry
+
+
+def clashes(gateway: Gateway) -> Iterator[tuple[ListKind, str, list[str], list[str]]]:
+    """Each unsettled name, the upstreams that offer it, and those that it would go to."""
+    for kind, claims in gateway.catalog.claims.items():
+        for name in [name for name, offering in claims.by_name.items() if len(offering) > 1]:
+            standing = gateway.names.standing(GUARDED_AS[kind], kind, name)
+            if rivals := gateway.names.rivals(standing):
+                yield kind, name, rivals, standing.plan.defaults
+
+
+def problems(gateway: Gateway) -> Iterator[Problem]:
+    for kind, name, rivals, defaults in clashes(gateway):
+        lists = (_impersonal(gateway.catalog.shelves[kind][each]) for each in rivals)
+        is_shown = any(contents and name in contents.entries for contents in lists)
+        outcome = "neither serves it" if len(defaults) > 1 else "it stays where it was"
+        reason = f"{' and '.join(rivals)} both offer it, so {outcome}"
+        yield Problem("clash", rivals, name if is_shown else "(private to a caller)", reason, CLASH_FIX)
+    for upstream, entry in known_tools(gateway):
+        yield from _problems_of_tool(gateway, upstream, entry)
+    for kind in ListKind:
+        for upstream, shelf in gateway.catalog.shelves[kind].items():
+            failure = shelf.failure if shelf.upstream.is_up else None
+            if failure and failure.kind.fault != "client":
+                yield Problem("list", [upstream], kind.method, failure.message, failure.hint)
+            elif shelf.newest and (flaw := shelf.newest.contents.flaw):
+                reason = f"it may be incomplete: {flaw}"
+                yield Problem("list", [upstream], kind.method, reason, "Fix its paging.")
+
+
+def _problems_of_tool(gateway: Gateway, upstream: str, entry: Entry) -> Iterator[Problem]:
+    lock, at = gateway.names.lock, ([upstream], entry.name)
+    if entry.dropped:
+        yield Problem("dropped", *at, entry.dropped, "Correct the tool's definition in the server.")
+        return
+    if lock and (drift := lock.drift(upstream, entry)):
+        fix = "Review it with `schemas diff`, then accept it with `schemas lock`."
+        yield Problem("drift", *at, drift, fix)
+    if len(entry.name) > MAX_NAME:
+        reason = f"some models refuse names of more than {MAX_NAME} characters"
+        yield Problem("long_name", *at, reason, "Shorten the `prefix`, or add a `rename`.")
+    if entry.validator and entry.validator.problem:
+        reason = f"its calls are not validated: {entry.validator.problem}"
+        yield Problem("bad_schema", *at, reason, "Correct the tool's inputSchema in the server.")
+    if gateway.names.router.reads_bindings(entry.name):
+        standing = gateway.names.standing(methods.CALL_TOOL, ListKind.TOOLS, entry.name)
+        needed, own = standing.plan.relies_on, {each.name.lower() for each in entry.bindings}
+        expected = standing.had.get(upstream) or needed.difference(*standing.had.values())
+        if lost := (needed - own) & expected:
+            reason = f"its calls are refused: it lacks the binding {min(lost)!r}, which a rule or limit reads"
+            yield Problem("binding", *at, reason, "Restore the annotation, or match on `arguments`.")
+
+
+def unused_rules(gateway: Gateway) -> Iterator[Problem]:
+    """Those that cover no name listed so far."""
+    used: set[object] = set()
+    for kind, claims in gateway.catalog.claims.items():
+        for name in list(claims.by_name):
+            plan = gateway.names.standing(GUARDED_AS[kind], kind, name).plan
+            used.update(plan.rules, plan.limits)
+    router, others = gateway.names.router, gateway.methods.keys() - GUARDED_AS.values()
+    templates = gateway.catalog.claims[ListKind.TEMPLATES].by_name
+    for rule in (*router.rules.all, *router.limits.all):
+        is_for_other = rule.match.method and rule.covers(others, next(iter(rule.match.name), None))
+        is_for_uris = templates and any("://" in name for name in rule.match.name)
+        if not (rule in used or is_for_other or is_for_uris):
+            fix = "Check its names against the list, prefixes included."
+            yield Problem("unused_rule", [], rule.id, "it matches nothing that is listed", fix)

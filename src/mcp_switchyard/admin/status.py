@@ -1,0 +1,106 @@
+"""The document that `/api/status` gives."""
+
+from datetime import datetime
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from mcp_switchyard import __version__
+from mcp_switchyard.admin.problems import known_tools, problems
+from mcp_switchyard.admin.reports import ReplicaReport, RuleReport, Status, ToolReport, Totals, UpstreamReport
+from mcp_switchyard.gateway.gateway import Gateway
+from mcp_switchyard.protocol import json, methods
+from mcp_switchyard.protocol.context import Context
+from mcp_switchyard.protocol.methods import ListKind
+from mcp_switchyard.server.endpoint import Endpoint
+from mcp_switchyard.telemetry.metrics import Metrics
+from mcp_switchyard.upstream.upstream import Upstream
+
+MAX_DESCRIPTION = 500
+
+
+def of(endpoint: Endpoint, started: datetime, *, is_ready: bool, is_stale: bool) -> Status:
+    gateway = endpoint.front.gateway
+    for shelf in gateway.catalog.shelves[ListKind.TOOLS].values():
+        if shelf.first_asked is None and shelf.upstream.settings.url:
+            shelf.fetch(Context())  # for the next look; starting a process is left to clients
+    tools = _tool_reports(gateway)
+    shown = {tool.name for tool in tools}  # any other name may be private to a caller
+    refusals = [each if each.tool in shown else replace(each, tool="") for each in endpoint.recorder.refusals]
+    return Status(
+        version=__version__,
+        started=started.isoformat(timespec="seconds"),
+        ready=is_ready,
+        headers_mode=gateway.settings.headers.mode,
+        config_error=is_stale,
+        totals=_totals(endpoint),
+        upstreams=[_upstream_report(gateway, each) for each in gateway.upstreams.values()],
+        tools=tools,
+        problems=list(problems(gateway)),
+        rules=_rule_reports(gateway, endpoint.runtime.metrics),
+        changes=list(gateway.catalog.changelog.history),
+        refusals=refusals,
+    )
+
+
+def _totals(endpoint: Endpoint) -> Totals:
+    requests = errors = seconds = 0.0
+    for (method, _, _, outcome), (*counts, total) in endpoint.runtime.metrics.server_duration.values.items():
+        if method not in (methods.LISTEN, "GET"):
+            requests, seconds = requests + sum(counts), seconds + total
+            errors += sum(counts) if outcome not in ("", "cancelled") else 0
+    relays = endpoint.watchdog.relays
+    return Totals(int(requests), int(errors), seconds, len(relays), sum(each.is_streaming for each in relays))
+
+
+def _upstream_report(gateway: Gateway, upstream: Upstream) -> UpstreamReport:
+    shelves = {kind: by_name[upstream.name] for kind, by_name in gateway.catalog.shelves.items()}
+    newest = {kind: shelf.newest for kind, shelf in shelves.items() if shelf.newest}
+    replicas = [
+        ReplicaReport(each.label, bool(each.health.is_up), each.era, each.health.last_error)
+        for each in upstream.replicas.all
+    ]
+    return UpstreamReport(
+        name=upstream.name,
+        transport="stdio" if upstream.settings.command else "http",
+        up=bool(upstream.is_up),
+        era=next((replica.era for replica in replicas if replica.era), None),
+        server=next((listing.server for listing in newest.values() if listing.server), None),
+        last_error=upstream.last_error,
+        replicas=replicas,
+        counts={kind.member: len(listing.contents.entries) for kind, listing in newest.items() if kind},
+        sessions=len(upstream.site.sessions.all),
+        calls_in_flight=upstream.in_flight,
+    )
+
+
+def _tool_reports(gateway: Gateway) -> list[ToolReport]:
+    return [
+        ToolReport(
+            entry.name,
+            upstream,
+            entry.original,
+            (json.text(json.members(entry.raw).get("description")) or "")[:MAX_DESCRIPTION],
+            {binding.header: ".".join(binding.path) for binding in entry.bindings},
+        )
+        for upstream, entry in known_tools(gateway)
+        if not gateway.names.withheld(upstream, entry, ListKind.TOOLS)
+    ]
+
+
+def _rule_reports(gateway: Gateway, metrics: Metrics) -> list[RuleReport]:
+    def match(condition: Any) -> dict[str, Any]:
+        shown = {key: value for key, value in msgspec.to_builtins(condition.match).items() if value}
+        return shown | {"headers": dict.fromkeys(shown["headers"], "…")} if "headers" in shown else shown
+
+    reports = []
+    for rule in gateway.names.router.rules.all:
+        weighted = [f"{name} ({weight})" for name, weight in rule.weights.items()]
+        targets = weighted if len(weighted) > 1 else rule.weights
+        hits = metrics.rule_hits.values.get((rule.id, rule.action), 0)
+        reports.append(RuleReport(rule.id, match(rule), f"{rule.action} {', '.join(targets)}".strip(), hits))
+    for limit in gateway.names.router.limits.all:
+        refused = metrics.rate_limited.values.get((limit.id,), 0)
+        reports.append(RuleReport(limit.id, match(limit), f"limit {limit.rate}", refused))
+    return reports

@@ -1,0 +1,58 @@
+"""`explain`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from mcp_switchyard.cli.common import (
+    config_option,
+    header_option,
+    parse_headers,
+    quiet_logs,
+    say,
+)
+
+if TYPE_CHECKING:
+    from mcp_switchyard.admin.reports import Explanation
+
+
+@click.command()
+@config_option()
+@click.argument("tool")
+@click.option("--arguments", default="{}", metavar="JSON", help="The call's arguments.")
+@click.option("--caller", metavar="C", help="A caller's name, or a token's claims as a JSON object.")
+@header_option
+def explain(config: Path, tool: str, arguments: str, caller: str | None, headers: tuple[str, ...]) -> None:
+    """Show the rule, upstream and headers that a call would get. No tool runs. Exit 1 if it is refused."""
+    from mcp_switchyard.admin import explain as explaining
+    from mcp_switchyard.app import Context, survey
+    from mcp_switchyard.app.run import run
+    from mcp_switchyard.config import load
+    from mcp_switchyard.config.files import parse_json
+
+    loaded, parsed = load(config), parse_json(arguments, "--arguments")
+    if not isinstance(parsed, dict):
+        raise click.BadParameter("it must be a JSON object", param_hint="--arguments")
+    try:
+        described = explaining.described_caller(caller) if caller else None
+    except ValueError as error:
+        raise click.BadParameter(str(error), param_hint="--caller") from None
+    context = Context(parse_headers(headers), caller=described, capabilities=survey.EVERY_CAPABILITY)
+    quiet_logs()
+
+    async def ask() -> "Explanation":
+        async with survey.surveying(loaded) as switchyard:
+            return await explaining.explain(switchyard.gateway, tool, parsed, context)
+
+    found = run(ask())
+    weights = ", ".join(f"{name} {weight}" for name, weight in (found.weights or {}).items())
+    rows = [("tool", tool), ("rule", found.rule or "none"), ("upstream", found.upstream)]
+    rows += [("weights", weights)]
+    rows += [("header", f"{name}: {value}") for name, value in found.headers.items()]
+    rows += [*(("limit", limit) for limit in found.limits), ("refused", found.refusal), ("hint", found.hint)]
+    for label, value in rows:
+        if value:
+            say(f"{label:9}{value}")
+    if found.refusal:
+        raise SystemExit(1)

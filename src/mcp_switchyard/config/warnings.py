@@ -1,0 +1,32 @@
+"""What is legal, but probably not meant."""
+
+from mcp_switchyard.config.addresses import is_in_the_clear
+from mcp_switchyard.config.checks import Findings, rules_by_key
+from mcp_switchyard.config.settings import Auth, RateLimit, Settings
+from mcp_switchyard.protocol import methods
+
+_UNROUTED = {"initialize", "ping", methods.DISCOVER, *(kind.method for kind in methods.ListKind)}
+
+
+def warnings(settings: Settings) -> Findings:
+    plain = [
+        name for name, upstream in settings.upstreams.items() if not (upstream.prefix or upstream.rename)
+    ]
+    if len(plain) > 1 and not settings.schemas.lock and not any(route.to for route in settings.routes):
+        names = ", ".join(plain)
+        cause = f"{names} have no prefix, rule or lock, so a name that two offer is served by neither"
+        yield ("upstreams",), f"{cause}. `check --probe` shows any such clash."
+    if isinstance(auth := settings.auth, Auth):
+        if not settings.secret:
+            yield ("auth",), "`secret` is not set, so only the process that began a task can follow it up."
+        if auth.jwt and is_in_the_clear(auth.jwt.jwks_url or auth.jwt.issuer):
+            yield ("auth", "jwt"), "the issuer's keys are fetched over plain HTTP."
+    for name, upstream in settings.upstreams.items():
+        if upstream.oauth and is_in_the_clear(upstream.oauth.token_url):
+            yield ("upstreams", name, "oauth"), "its secret and its tokens cross the network in plain HTTP."
+    for key, items in rules_by_key(settings).items():
+        for position, item in enumerate(items):
+            if item.match.method and _UNROUTED.issuperset(item.match.method):
+                yield (key, position), "it never applies: the gateway answers handshakes and lists itself."
+            if isinstance(item, RateLimit) and item.per == "caller" and not isinstance(settings.auth, Auth):
+                yield (key, position, "per"), "there are no callers without `auth`, so all share one bucket."

@@ -1,0 +1,78 @@
+"""All the rules and limits of a configuration, and the plan that they give a name."""
+
+import re
+from collections.abc import Collection, Sequence
+from typing import Any
+from urllib.parse import unquote
+
+from mcp_switchyard.config.settings import Settings
+from mcp_switchyard.protocol.context import Context
+from mcp_switchyard.protocol.methods import CALL_TOOL
+from mcp_switchyard.routing.conditions import Condition, Index
+from mcp_switchyard.routing.patterns import normal_uri
+from mcp_switchyard.routing.plans import Plan
+from mcp_switchyard.routing.rules import Limit, Rule
+
+
+class Router:
+    def __init__(self, settings: Settings) -> None:
+        self.rules = Index(Rule(*numbered) for numbered in enumerate(settings.routes))
+        self.limits = Index(Limit(*numbered) for numbered in enumerate(settings.rate_limits))
+        self.personal = [rule for rule in self.rules.all if rule.is_personal]
+        self._by_headers = [rule for rule in self.personal if rule.match.headers]
+        self._by_caller = [rule for rule in self.personal if not rule.match.headers]
+        self._identity = object()  # callers outlast a reload, and must not keep its router alive
+        self._anonymous: dict[object, Any] = {}
+        self.reads_upstreams = any(each.match.upstream for each in (*self.rules.all, *self.limits.all))
+
+    def admitted(self, context: Context) -> frozenset[Rule]:
+        """The rules whose conditions on the caller and the headers hold."""
+        memo = context.caller.memo if context.caller else self._anonymous
+        if self._identity not in memo:
+            memo.clear()
+            memo[self._identity] = frozenset(rule for rule in self._by_caller if rule.admits(context))
+        admitted: frozenset[Rule] = memo[self._identity]
+        if self._by_headers:
+            return admitted.union(rule for rule in self._by_headers if rule.admits(context))
+        return admitted
+
+    def named(self, methods: Collection[str], name: str | None, owners: Collection[str]) -> set[str]:
+        """The upstreams that a rule may give this name to."""
+        rules = self.rules.covering(methods, name)
+        return {target for rule in rules if rule.covers_upstreams(owners) for target in rule.weights}
+
+    def is_evasive(self, methods: Collection[str], uri: str) -> bool:
+        """Whether this spelling of a URI escapes a rule that its normal form meets, or climbs out of one."""
+        normal = normal_uri(uri) if self.rules.all else uri
+        if normal == uri:
+            return False
+        met, due = (set(self.rules.covering(methods, each)) for each in (uri, normal))
+        return not due <= met or (met != due and ".." in re.split(r"[/\\]", unquote(uri)))
+
+    def reads_bindings(self, name: str) -> bool:
+        """Whether a rule or limit would look at a binding, if this tool had it."""
+        limits = self.limits.covering((CALL_TOOL,), name)
+        conditions = (*self.rules.covering((CALL_TOOL,), name), *limits)
+        return any(each.bindings for each in conditions) or any(each.bucket_binding for each in limits)
+
+    def plan(
+        self,
+        methods: Collection[str],
+        name: str | None,
+        owners: Sequence[str],
+        offering: Collection[str],
+        bindings: Collection[str],
+    ) -> Plan:
+        """`owners` get the name if no rule decides. `bindings` are all that the tool is known to have had."""
+
+        def applies(condition: Condition) -> bool:
+            is_bound = CALL_TOOL in methods and condition.expects_bindings(name, bindings)
+            return (is_bound or not condition.bindings) and condition.covers_upstreams(offering)
+
+        rules = list(filter(applies, self.rules.covering(methods, name)))
+        limits = list(filter(applies, self.limits.covering(methods, name)))
+        needs = {binding for condition in (*rules, *limits) for binding in condition.bindings}
+        for limit in limits if CALL_TOOL in methods else ():
+            if (binding := limit.bucket_binding) and (binding in bindings or name in limit.match.name):
+                needs.add(binding)
+        return Plan(rules, limits, owners, needs, self.admitted)

@@ -1,0 +1,1 @@
+"""The adapter for legacy upstreams: their sessions, their transports and their questions."""
