@@ -144,7 +144,7 @@ DESKTOP = """{
   // as an editor allows
   "servers": {
     "My Files": {"command": "npx", "args": ["-y", "files", "/data//x", "--api-key", "hunter2", 8,], "env": {"LEVEL": "warn", "DB": "pg://u:hunter2@h/d"}},
-    "remote": {"type": "http", "url": "https://x.example/mcp", "headers": {"Authorization": "Bearer hunter2", "X-Id": "${input:my-id}"}},
+    "remote": {"type": "http", "disabledTools": ["wipe"], "url": "https://x.example/mcp", "headers": {"Authorization": "Bearer hunter2", "X-Id": "${input:my-id}"}},
     "off": {"command": "x", "disabled": true}, /* no more */
   },
 }"""
@@ -155,6 +155,7 @@ def test_import_gives_a_working_configuration_with_no_secret_in_it(tmp_path, mon
     (tmp_path / "mcp.json").write_text(DESKTOP, encoding)
     status, output = invoke("import", tmp_path / "mcp.json")
     assert (status, "hunter2" in output, "'off' is disabled" in output) == (0, False, True)
+    assert "'remote' has settings that were left out: disabledTools." in output
     variables = [line.split()[2] for line in output.splitlines() if line.startswith("# Set")]
     for variable in variables:
         monkeypatch.setenv(variable, f"<{variable}>")

@@ -29,6 +29,9 @@ class _Server(msgspec.Struct, rename="camel"):
     enabled: bool = True
 
 
+_READ = {*_Server.__struct_encode_fields__, "type", "transport", "transportType"}
+
+
 class Imported:
     def __init__(self, path: Path) -> None:
         self.upstreams: dict[str, dict[str, Any]] = {}
@@ -44,6 +47,8 @@ class Imported:
             if server.disabled or not server.enabled:
                 self.notes.append(f"{title!r} is disabled, so it was left out")
                 continue
+            if ignored := sorted(described.keys() - _READ):
+                self.notes.append(f"{title!r} has settings that were left out: {', '.join(ignored)}")
             slug = re.sub(r"[^a-z0-9]+", "_", title.lower()).strip("_")[:40]
             name = _unique(slug or "server", self.upstreams)
             prefix = {"prefix": f"{name}_"} if len(servers) > 1 else {}
