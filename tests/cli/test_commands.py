@@ -187,6 +187,14 @@ def test_import_names_what_is_wrong(tmp_path, text, said):
 
 PLAIN = [
     "warn",
+    "mcp-neo4j-cypher@0.2.1",
+    "1password-mcp",
+    "1280x720",
+    "512MB",
+    "quay.io/x/keycloak-mcp:latest",
+    "git+ssh://git@github.com/x/y",
+    "Authorization:${AUTH}",
+    "${LEVEL:-warn}",
     "8080",
     "true",
     "eu-west-1",
@@ -201,6 +209,11 @@ PLAIN = [
 ]
 OPAQUE = [
     "Tr0ub4dor&3",
+    "/usr/bin/server --token swordfish",
+    "./run.sh postgres://me:swordfish@db/app",
+    "A1B2-C3D4-E5F6-G7H8",
+    "root:swordfish@tcp(localhost:3306)/db",
+    "${TOKEN:-ghp_swordfish}",
     "/kQ9x2LmZp+7Rw==",
     "a3f9c2e81b7d4a06",
     "https://x.example/s/Zm9vYmFyMTIz/mcp",
@@ -224,3 +237,20 @@ def test_import_keeps_only_plain_words_whatever_a_value_is_called(tmp_path, valu
     a, b = yaml.safe_load(invoke("import", tmp_path / "mcp.json")[1])["upstreams"].values()
     for shown in (a["command"][1], a["env"]["V"], b["headers"]["X-V"]):
         assert shown == value if value in PLAIN else re.fullmatch(r"(\w+=)?\$\{\w+\}", shown)
+
+
+@pytest.mark.parametrize("program", ["npx", "/usr/bin/npx"])
+def test_import_finds_a_secret_in_a_whole_command_line_or_a_default(tmp_path, program):
+    server = {
+        "command": f"{program} -y 'my server' --api-key swordfish",
+        "env": {"API_TOKEN": "${T:-swordfish}"},
+    }
+    (tmp_path / "mcp.json").write_text(
+        json.dumps({"mcpServers": {"a": server, "b": {"command": "/opt/My App/run"}}})
+    )
+    a, b = yaml.safe_load(invoke("import", tmp_path / "mcp.json")[1])["upstreams"].values()
+    assert (a["command"], b["command"]) == (
+        [program, "-y", "my server", "--api-key", "${A_API_KEY}"],
+        ["/opt/My App/run"],
+    )
+    assert a["env"] == {"API_TOKEN": "${A_API_TOKEN}"}

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import shlex
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from mcp_switchyard.config.files import ConfigError, read_json
 from mcp_switchyard.config.secrecy import may_hold_secret, names_secret
 
 _REFERENCE = re.compile(r"\$\{([^}]*)\}")
+_COMMAND_LINE = re.compile(r"[^/\\\s]+\s|/.* -")  # not a program whose path has a space in it
 
 Scalar = str | int | float | bool
 
@@ -69,9 +71,13 @@ class Imported:
             raise ConfigError(f"{self._path}: the server {name!r} has neither `command` nor `url`.")
         if server.env_file:
             self.notes.append(f"{name} has an envFile: add its variables under `env`")
-        command: Any = self._arguments(name, [server.command.strip(), *map(_text, server.args or ())])
-        if len(command) == 1 and " " in command[0] and not Path(command[0].split()[0]).is_absolute():
-            command = command[0]  # a whole command line, which the loader splits
+        words = [server.command.strip(), *map(_text, server.args or ())]
+        if len(words) == 1 and _COMMAND_LINE.match(words[0]):
+            try:
+                words = shlex.split(words[0])
+            except ValueError:
+                raise ConfigError(f"{self._path}: the command of {name!r} has an open quote.") from None
+        command = self._arguments(name, words)
         env = {
             key: self._value(_text(value), f"{name}_{key}", f"{key} of {name}", names_secret(key))
             for key, value in (server.env or {}).items()
@@ -84,7 +90,7 @@ class Imported:
         }
 
     def _arguments(self, name: str, words: list[str]) -> list[str]:
-        arguments = [self._references(words[0])]
+        arguments = [self._value(words[0], f"{name}_COMMAND", f"the command of {name}", False)]
         for position, word in enumerate(words[1:], 1):
             option, equals, value = word.partition("=") if re.match(r"[\w-]+=", word) else ("", "", word)
             label = option or (words[position - 1] if words[position - 1].startswith("-") else "")
@@ -102,8 +108,9 @@ class Imported:
         return self._value(value, f"{name}_{header}", f"the header {header} of {name}", names_secret(header))
 
     def _value(self, text: str, variable: str, what: str, is_secret: bool) -> str:
-        literal = _REFERENCE.sub("", text)
-        if not (may_hold_secret(literal) or (is_secret and literal == text and text)):
+        literal = _REFERENCE.sub(lambda reference: reference[1].partition(":-")[2], text)  # with defaults
+        is_given = literal and (":-" in text or not _REFERENCE.search(text))
+        if not (may_hold_secret(literal) or (is_secret and is_given)):
             return self._references(text)
         variable = _unique(_variable(variable), self.variables)
         self.variables[variable] = what

@@ -5,14 +5,20 @@ import re
 _NAME = r"token|secret|passw|pwd|key|credential|auth|cookie|dsn|(?<![a-z])(?:pat|pass|pw|pin)(?![a-z])"
 _NAMES_SECRET = re.compile(_NAME, re.IGNORECASE)
 _HOLDS_SECRET = re.compile(
-    rf"""(?:{_NAME})[\w"'-]{{0,30}}\s*[:=]  # a setting or a header of its own
-    | ://[^/\s]{{0,500}}@ | ://\S{{0,2000}}\?  # a URL with a login or a query
-    | \bbearer\s | \b(?:sk|gh[pousr]|xox\w|glpat)[_-]\w""",
+    rf"""(?:{_NAME}|authorization)[a-z]{{0,3}}["']?\s*[:=]\s*\S  # a setting or a header of its own
+    | (?<!\S)-[\w-]{{0,30}}(?:{_NAME})[a-z]{{0,3}}\s+[^-\s]  # an option of its own
+    | \w:[^/\s:]{{1,500}}@ | ://\S{{0,2000}}\?  # a login, or a URL's query
+    | \bbearer\s+\S | \b(?:sk|gh[pousr]|xox\w|glpat)[_-]\w""",
     re.IGNORECASE | re.VERBOSE,
 )
-_PATH = re.compile(r"(?:~|\.\.?|[A-Z]:|/[A-Z]?[a-z]+)[/\\][^=]*")
-_RUN = re.compile(r"[A-Za-z0-9]{5,}")
-_WORD = re.compile(r"[a-z]{0,22}(?:[A-Z]{1,5}[a-z]{2,16}){0,4}[A-Z]{0,16}\d{0,4}|\d{1,8}")
+_PATH = re.compile(r"(?:~|\.\.?|[A-Z]:|/[A-Z]?[a-z]+)[/\\](?:(?! -)[^=])*")
+_RUN = re.compile(r"[A-Za-z0-9]{4,}")
+_WORD = re.compile(
+    r"""[a-z]{0,22} (?:[A-Z]{1,5}[a-z]{2,16}){0,4} [A-Z]{0,16} \d{0,4}  # server, OneDrive, west1
+    | [a-z]{0,12} \d{1,4} (?:[a-z]{1,12}|[KMG]i?B?)  # neo4j, 512MB
+    | \d{1,8} | \d{1,4}x\d{1,4}""",
+    re.VERBOSE,
+)
 
 
 def names_secret(name: str) -> bool:
@@ -20,6 +26,5 @@ def names_secret(name: str) -> bool:
 
 
 def may_hold_secret(value: str) -> bool:
-    if _PATH.fullmatch(value):
-        return False
-    return bool(_HOLDS_SECRET.search(value)) or not all(map(_WORD.fullmatch, _RUN.findall(value)))
+    is_plain = _PATH.fullmatch(value) or all(map(_WORD.fullmatch, _RUN.findall(value)))
+    return not is_plain or bool(_HOLDS_SECRET.search(value))
