@@ -132,3 +132,18 @@ async def test_an_application_beyond_loopback_lends_credentials_only_with_auth(
     monkeypatch.setattr(front, "is_loopback", lambda host: False)
     assert [(await client.call("t", headers=host)).status for host in hosts] == [status] * 2
     await server.close()
+
+
+async def test_a_handler_that_gives_up_on_a_slow_client_still_sends_its_result(world):
+    gave_up = asyncio.Event()
+
+    async def impatient(request, context):
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(context.emit(notification("acme/long", {"x": "x" * 24 * 2**20})), 0.05)
+        gave_up.set()
+        return {"is_done": True}
+
+    client = await world.connect(await world.upstream("a"), handlers={"acme/m": impatient})
+    async with client.send(*client.build("acme/m")) as response:
+        await gave_up.wait()
+        assert b'"is_done":true' in (await response.read())[-200:]

@@ -122,12 +122,17 @@ class Relay(Struct, eq=False):
         self.stalled_since = monotonic()
         try:
             with contextlib.suppress(ConnectionError):
-                await self.connection._drain_helper()
+                await self._until_writable()
                 while self.backlog and not self.is_gone and (transport := self.connection.transport):
                     self.outbox.write(transport, self.backlog.popleft())
-                    await self.connection._drain_helper()
+                    await self._until_writable()
         finally:
             self.stalled_since = None
+
+    async def _until_writable(self) -> None:
+        if self.connection.writing_paused:
+            # All waiters share one future, so cancelling one must not reach it.
+            await asyncio.shield(self.connection._drain_helper())
 
     def finish(self, status: int, reply: Message | bytes | None) -> None:
         if self.is_streaming:
