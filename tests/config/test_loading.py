@@ -219,3 +219,20 @@ def test_a_proxy_that_cannot_be_used_is_named_but_not_shown(read, monkeypatch, p
     with pytest.raises(ConfigError, match="HTTPS_PROXY must be") as raised:
         read("upstreams: {a: {url: 'https://inside.test/mcp'}}")
     assert "hunter" not in str(raised.value)
+
+
+def test_an_anchor_may_hold_nothing(read):
+    text = "x-d: &d\nupstreams:\n  a:\n    <<: *d\n    url: http://a\n    prefix: !!str\n    headers: &h\n    # X: y\n"
+    assert read(text).settings.upstreams["a"].headers == {}
+    with pytest.raises(ConfigError, match="let everything through"):
+        read(ONE + "routes:\n- match: &m\n  allow: true\n")
+
+
+def test_a_denial_that_a_restart_could_lose_is_warned_of(read):
+    rule = ONE + "routes: [{match: {name: '%s', params: {Region: eu}}, deny: true}]"
+    assert [len(read(rule % name).warnings) for name in ("sql", "sql*")] == [0, 1]
+
+
+def test_a_unix_socket_needs_no_proxy(read, monkeypatch):
+    monkeypatch.setenv("http_proxy", "socks5://proxy:1080")
+    assert read("upstreams: {a: {url: 'http://app/mcp', socket: /run/app}}").warnings == []

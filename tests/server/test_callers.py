@@ -325,3 +325,19 @@ async def test_a_resource_that_rules_keep_from_some_callers_is_never_said_to_be_
     ada = await world.client(gateway, headers={"Authorization": "Bearer ada"})
     results = [(await ada.request("resources/read", {"uri": uri})).result for uri in ("r://pay", "r://menu")]
     assert [each["cacheScope"] for each in results] == ["private", "public"]
+
+
+async def test_a_withdrawn_key_verifies_no_token_once_the_keys_are_old(world, issuer, monkeypatch):
+    client = await world.connect(await world.upstream("a", "t"), auth=issuer.settings())
+    assert (await client.call("t", headers=issuer.bearer())).status == 200
+    issuer.key_ids = ["second"]
+    monkeypatch.setattr(tokens, "KEYS_TTL", 0)
+    assert (await client.call("t", headers=issuer.bearer())).status == 401
+
+
+async def test_the_log_has_no_login_query_or_fragment_of_a_uri(world, capsys):
+    client = await world.connect(await world.upstream("a", resources=[]))
+    for uri in ("pg://ada:hunter2@db/t", "pg://db/t#token=hunter2", "pg://db/t?token=hunter2"):
+        await client.request("resources/read", {"uri": uri})
+    await client.gateway.stop()
+    assert [json.loads(line)["name"] for line in capsys.readouterr().err.splitlines()] == ["pg://db/t"] * 3

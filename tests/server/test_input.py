@@ -283,3 +283,14 @@ async def test_a_request_state_is_no_use_to_another_caller(world):
     retry = await begin(ada)
     assert (await bob.once("tools/call", retry)).error["code"] == -32602
     assert json.loads((await ada.once("tools/call", retry)).text) == ACCEPT
+
+
+async def test_a_read_that_needed_input_is_not_cached(any_client):
+    async def read(received):
+        return {"contents": [await received.ask()], "ttlMs": 60_000, "cacheScope": "public"}
+
+    a = await any_client.upstream("a", resources=[], on={"resources/read": read})
+    client = await any_client.connect(a, capabilities=EVERYTHING)
+    for answer in ({"n": 1}, {"n": 2}):
+        client.answer = lambda question, answer=answer: answer
+        assert (await client.request("resources/read", {"uri": "r://1"})).result["contents"] == [answer]

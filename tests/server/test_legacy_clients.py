@@ -141,5 +141,7 @@ async def test_only_a_sessions_newest_stream_gets_its_messages(legacy):
     client = await legacy.connect(a)
     async with client.listen() as older, client.listen(["r://1"]) as newer:
         a.announce("notifications/resources/updated", uri="r://1")
-        await hear(newer, "notifications/resources/updated")
+        assert (await newer.get())["method"] == "notifications/resources/updated"
         assert await older.get() is None
+        async with legacy.http.delete(client.url, headers=client.headers):
+            assert await newer.get() is None

@@ -60,6 +60,7 @@ for line in sys.stdin:
         say(id, listens)
     elif name == "log":
         send(method="notifications/message", params={"level": "info", "data": "x"})
+        send(method="notifications/acme/done")
         say(id, None)
     elif name == "crash":
         sys.exit(3)

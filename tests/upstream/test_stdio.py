@@ -144,7 +144,7 @@ async def test_a_modern_process_gets_no_response_and_logs_only_to_those_who_ask(
 
     client = await world.connect(upstreams={"s": {"command": stdio_command("modern")}})
     metas = [None, {PREFIX + "logLevel": "error"}, {PREFIX + "logLevel": "info"}]
-    assert [len((await client.call("log", meta=meta)).messages) for meta in metas] == [1, 1, 2]
+    assert [len((await client.call("log", meta=meta)).messages) for meta in metas] == [2, 2, 3]
 
 
 async def test_a_subscription_to_a_process_is_told_by_its_id_and_sent_again_after_a_restart(world):
@@ -165,3 +165,11 @@ async def test_an_upstream_that_a_reload_has_removed_starts_no_process(world, tm
     with pytest.raises(Failure, match="a reload has replaced it"):
         await removed.send(Call(own_request("tools/list"), Context(), 5))
     assert processes_with(str(tmp_path)) == []
+
+
+@pytest.mark.parametrize("first", ["modern", "legacy"])
+async def test_a_process_that_has_served_two_owners_has_its_untied_notifications_dropped(world, first):
+    gateway = await world.gateway(upstreams={"s": {"command": stdio_command("modern")}})
+    ann, bob = await world.client(gateway, first), await world.client(gateway, "legacy")
+    meta = {PREFIX + "logLevel": "info"}
+    assert [len((await client.call("log", meta=meta)).messages) for client in (ann, bob)] == [3, 1]

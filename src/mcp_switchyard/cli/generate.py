@@ -2,7 +2,6 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
@@ -10,9 +9,6 @@ from mcp_switchyard.cli.common import (
     FILE,
     as_text,
 )
-
-if TYPE_CHECKING:
-    pass
 
 
 @click.command("import")

@@ -53,7 +53,8 @@ def _proxies(settings: Settings) -> Findings:
     jwt = settings.auth.jwt if isinstance(settings.auth, Auth) else None
     urls = [jwt.jwks_url or jwt.issuer] if jwt else []
     for upstream in settings.upstreams.values():
-        urls += (*upstream.url, upstream.oauth.token_url if upstream.oauth else "")
+        urls += () if upstream.socket else upstream.url
+        urls += [upstream.oauth.token_url] if upstream.oauth else []
     try:
         for url in filter(is_http_url, urls):
             proxy_for(URL(url))

@@ -1,5 +1,6 @@
 """From YAML nodes to settings. The declared type decides what a scalar means, never YAML's own guess."""
 
+import re
 import shlex
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ Where = tuple[str | int, ...]
 
 MAX_MERGES = 10
 NULL = "tag:yaml.org,2002:null"
+_KNOWN_TAG = re.compile(r"tag:yaml\.org,2002:(str|int|float|bool|null|timestamp|map|seq|merge|value|yaml)")
 _MERGE = "tag:yaml.org,2002:merge"
 _NUMBERS = {"duration": scalars.to_seconds, "size": scalars.to_bytes, None: scalars.to_integer}
 _MISSING: Any = object()
@@ -45,7 +47,8 @@ class Reader:
             else:
                 is_optional = expected.includes_none
                 expected = _member_for(node, expected)
-        if _is_taken_for_markup(node):
+        is_lost = _is_only_markup(node) and isinstance(expected, types.StrType)
+        if is_lost or not _KNOWN_TAG.fullmatch(node.tag):
             return self._problem(where, node, "a value that begins with ! or & needs quotes.")
         if isinstance(expected, types.StructType):
             return self._section(node, expected, where)
@@ -67,7 +70,7 @@ class Reader:
             self._problem(where, node, "it is merged into itself, or through too many others.")
             return {}
         if not isinstance(node, yaml.MappingNode):
-            if not _is_blank(node):
+            if not _is_empty(node):
                 advice = "Check the indentation, and the space after each colon."
                 self._problem(where, node, f"expected `key: value` pairs. {advice}")
             return {}
@@ -96,10 +99,10 @@ class Reader:
                     advice = "Put a space after the colon." if ":" in key else nearest(key, fields)
                     shown, line = key.partition(":")[0], self.lines.get((*where, key), 0)
                     self.problems.append(((*where, shown), line, f"unknown key. {advice}"))
-            elif _is_blank(value) and ("match" in (*where, key) or key == "auth"):
+            elif _is_empty(value) and ("match" in (*where, key) or key == "auth"):
                 cause = "it has no value, which would let everything through"
                 self._problem((*where, key), value, f"{cause}. Give it one, or remove it.")
-            elif not _is_blank(value) or fields[key].required:
+            elif not _is_empty(value) or _is_only_markup(value) or fields[key].required:
                 values[key] = self.read(value, fields[key].type, (*where, key))
         if len(self.problems) == before:
             for name in [name for name, field in fields.items() if field.required and name not in values]:
@@ -107,7 +110,7 @@ class Reader:
         return expected.cls(**values) if len(self.problems) == before else _MISSING
 
     def _sequence(self, node: yaml.Node, expected: types.VarTupleType, where: Where) -> Any:
-        if "match" in where and (_is_blank(node) or node.value == []):
+        if "match" in where and (_is_empty(node) or node.value == []):
             return self._problem(where, node, "it has no value. Give it one, or remove it.")
         if isinstance(node, yaml.SequenceNode):
             items = enumerate(node.value)
@@ -145,14 +148,13 @@ class Reader:
         return scalars.to_path(text, self._directory)
 
 
-def _is_taken_for_markup(node: yaml.Node) -> bool:
-    """YAML reads a password such as `!x` or `&x` as a tag or an anchor, and leaves nothing of it."""
-    is_swallowed = node.value == "" and not node.style and node.end_mark.index > node.start_mark.index  # type: ignore[attr-defined]
-    return is_swallowed or not node.tag.startswith("tag:yaml.org,2002:")
+def _is_only_markup(node: yaml.Node) -> bool:
+    """YAML reads a password such as `&x` as an anchor, and leaves nothing of it."""
+    return _is_empty(node) and node.end_mark.index > node.start_mark.index
 
 
-def _is_blank(node: yaml.Node) -> bool:
-    return node.tag == NULL and node.value == "" and not _is_taken_for_markup(node)
+def _is_empty(node: yaml.Node) -> bool:
+    return node.tag == NULL and node.value == ""
 
 
 def _member_for(node: yaml.Node, union: types.UnionType) -> types.Type:

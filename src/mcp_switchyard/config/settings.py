@@ -210,7 +210,7 @@ class Settings(Section, frozen=True):
         Auth | Literal["none"] | None, doc("Who may call. `none` says that anyone who can connect may.")
     ] = None
     secret: Annotated[
-        str | None, doc("Binds tasks to their callers. Give every replica the same. Default: random.")
+        str | None, doc("Seals tasks and states to their callers. Give every replica the same.")
     ] = None
     cache: Cache = Cache()
     schemas: Schemas = Schemas()

@@ -1,8 +1,10 @@
 """What is legal, but probably not meant."""
 
+import re
+
 from mcp_switchyard.config.addresses import is_in_the_clear
 from mcp_switchyard.config.checks import Findings, rules_by_key
-from mcp_switchyard.config.settings import Auth, RateLimit, Settings
+from mcp_switchyard.config.settings import Auth, RateLimit, Route, Settings
 from mcp_switchyard.protocol import methods
 
 _UNROUTED = {"initialize", "ping", methods.DISCOVER, *(kind.method for kind in methods.ListKind)}
@@ -18,7 +20,7 @@ def warnings(settings: Settings) -> Findings:
         yield ("upstreams",), f"{cause}. `check --probe` shows any such clash."
     if isinstance(auth := settings.auth, Auth):
         if not settings.secret:
-            yield ("auth",), "`secret` is not set, so only the process that began a task can follow it up."
+            yield ("auth",), "`secret` is not set, so tasks stay in one process, and no state is sealed."
         if auth.jwt and is_in_the_clear(auth.jwt.jwks_url or auth.jwt.issuer):
             yield ("auth", "jwt"), "the issuer's keys are fetched over plain HTTP."
     for name, upstream in settings.upstreams.items():
@@ -28,5 +30,10 @@ def warnings(settings: Settings) -> Findings:
         for position, item in enumerate(items):
             if item.match.method and _UNROUTED.issuperset(item.match.method):
                 yield (key, position), "it never applies: the gateway answers handshakes and lists itself."
+            is_named = item.match.name and not re.search(r"[*?]", "".join(item.match.name))
+            is_denial = isinstance(item, Route) and item.deny
+            if is_denial and item.match.params and not (is_named or settings.schemas.lock):
+                cause = "it misses a tool that has dropped this binding before the gateway starts"
+                yield (key, position), f"{cause}. Name the tool exactly, or lock the schemas."
             if isinstance(item, RateLimit) and item.per == "caller" and not isinstance(settings.auth, Auth):
                 yield (key, position, "per"), "there are no callers without `auth`, so all share one bucket."

@@ -1,4 +1,4 @@
-"""Background that outlive the request that began them."""
+"""Tasks that outlive the request that began them."""
 
 import asyncio
 from collections.abc import Coroutine

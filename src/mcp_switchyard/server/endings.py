@@ -6,7 +6,7 @@ from mcp_switchyard.eras import replies
 from mcp_switchyard.protocol import messages
 from mcp_switchyard.protocol.errors import Failure, Kind
 from mcp_switchyard.runtime import Runtime
-from mcp_switchyard.server.records import Exchange
+from mcp_switchyard.server.inbound import Inbound
 from mcp_switchyard.server.relay import Relay
 from mcp_switchyard.telemetry import log
 from mcp_switchyard.telemetry.outcomes import outcome_of
@@ -34,11 +34,11 @@ def _was_ended_here(relay: Relay) -> bool:
     return relay.ended_by is not None and relay.task is not None and not relay.task.uncancel()
 
 
-def fail(exchange: Exchange, error: BaseException) -> None:
+def fail(inbound: Inbound, error: BaseException) -> None:
     """Makes the reply for an error. A cancellation from outside the gateway is raised again."""
-    relay, request = exchange.relay, exchange.request
+    relay, request = inbound.relay, inbound.request
     if isinstance(error, asyncio.CancelledError):
-        exchange.outcome, exchange.status = "cancelled", 202
+        inbound.outcome, inbound.status = "cancelled", 202
         if not _was_ended_here(relay):
             raise error
         if relay.ended_by not in _CUT_OFF:
@@ -47,31 +47,31 @@ def fail(exchange: Exchange, error: BaseException) -> None:
     if not isinstance(error, Failure):
         log.error("a request failed inside the gateway", error=error, request_id=relay.request_id)
         error = Failure(Kind.INTERNAL, "Internal error", "The gateway's log has it, under this X-Request-Id.")
-    exchange.outcome, exchange.status = error.kind.label, error.kind.status
-    exchange.error = None if error.kind in _QUOTING_THE_NAME else error.message
-    exchange.reply = messages.error_response(request.id if request and request.method else None, error)
-    if exchange.is_lenient and request:
-        exchange.reply = replies.for_legacy(exchange.reply, request, exchange.context)
-        exchange.status = exchange.status if error.kind in _STATUSES_FOR_LEGACY else 200
-    elif exchange.status == 200 and not (request and request.is_request):
-        exchange.status = 400
+    inbound.outcome, inbound.status = error.kind.label, error.kind.status
+    inbound.error = None if error.kind in _QUOTING_THE_NAME else error.message
+    inbound.reply = messages.error_response(request.id if request and request.method else None, error)
+    if inbound.is_lenient and request:
+        inbound.reply = replies.for_legacy(inbound.reply, request, inbound.context)
+        inbound.status = inbound.status if error.kind in _STATUSES_FOR_LEGACY else 200
+    elif inbound.status == 200 and not (request and request.is_request):
+        inbound.status = 400
     return relay.add_headers(error.headers)
 
 
-async def wait_for_reader(exchange: Exchange, runtime: Runtime) -> None:
+async def wait_for_reader(inbound: Inbound, runtime: Runtime) -> None:
     """What the client has not read counts against the cap on bodies."""
-    relay = exchange.relay
-    if exchange.outcome == "stalled":
+    relay = inbound.relay
+    if inbound.outcome == "stalled":
         return relay.abort()
-    if exchange.outcome is None and isinstance(exchange.reply, messages.Message):
-        exchange.outcome = outcome_of(exchange.reply)
+    if inbound.outcome is None and isinstance(inbound.reply, messages.Message):
+        inbound.outcome = outcome_of(inbound.reply)
     runtime.body_bytes += (unsent := relay.unsent)
-    exchange.held += unsent
-    exchange.reply, relay.ended_by = None, None
+    inbound.held += unsent
+    inbound.reply, relay.ended_by = None, None
     try:
         await relay.drain()
     except asyncio.CancelledError:
-        exchange.outcome = "stalled" if relay.ended_by == "stalled" else "cancelled"
+        inbound.outcome = "stalled" if relay.ended_by == "stalled" else "cancelled"
         relay.abort()
         if not _was_ended_here(relay):
             raise

@@ -23,10 +23,11 @@ from mcp_switchyard.runtime import Runtime
 from mcp_switchyard.server import bodies, endings, origins
 from mcp_switchyard.server.auth import METADATA_PATH
 from mcp_switchyard.server.front import Front
+from mcp_switchyard.server.inbound import Inbound
 from mcp_switchyard.server.legacy.adapter import LegacyClients
 from mcp_switchyard.server.legacy.sessions import ClientSession
 from mcp_switchyard.server.legacy.stream import LegacyStream
-from mcp_switchyard.server.records import Exchange, Recorder
+from mcp_switchyard.server.records import Recorder
 from mcp_switchyard.server.relay import Relay, needs_stream
 from mcp_switchyard.server.watchdog import Watchdog
 
@@ -65,58 +66,58 @@ class Endpoint:
         runtime, request_id = self.runtime, next(self._request_ids)
         is_closing = head.should_close or self.is_draining
         relay = Relay(connection, head, runtime.outbox, task, request_id, monotonic(), is_closing)
-        exchange = Exchange(relay, Context(head.headers, relay.emit, request_id), body, is_embedded)
+        inbound = Inbound(relay, Context(head.headers, relay.emit, request_id), body, is_embedded)
         self.watchdog.watch(relay)
         try:
             try:
                 on_loopback = not is_embedded or self.front.check_address(connection)
                 relay.headers = self.front.origins.check(head.headers, on_loopback)
-                if head.method == "POST" and (head.path in PATHS or _is_mcp(exchange)):
-                    await self._serve_message(self.front, exchange)
+                if head.method == "POST" and (head.path in PATHS or _is_mcp(inbound)):
+                    await self._serve_message(self.front, inbound)
                 else:
-                    await self._serve_other(self.front, exchange)
+                    await self._serve_other(self.front, inbound)
             except (Exception, asyncio.CancelledError) as error:
-                endings.fail(exchange, error)
+                endings.fail(inbound, error)
                 relay.is_closing |= not body.is_eof()
             # A stream's headers have promised to keep the connection, and a proxy will reuse it at once.
             if self.is_draining and not relay.is_streaming:
                 relay.is_closing = True
-            relay.finish(exchange.status, exchange.reply)
+            relay.finish(inbound.status, inbound.reply)
             if connection.writing_paused or relay.backlog:
-                await endings.wait_for_reader(exchange, runtime)
+                await endings.wait_for_reader(inbound, runtime)
             return relay
         finally:
-            runtime.body_bytes -= exchange.held
+            runtime.body_bytes -= inbound.held
             self.watchdog.relays.discard(relay)
-            self.recorder.record(exchange)
+            self.recorder.record(inbound)
 
-    async def _serve_message(self, front: Front, exchange: Exchange) -> None:
-        runtime, context = self.runtime, exchange.context
+    async def _serve_message(self, front: Front, inbound: Inbound) -> None:
+        runtime, context = self.runtime, inbound.context
         headers = context.headers
         if front.authenticator:
             context.caller = front.authenticator.cached(headers)
             if context.caller is None:
-                await self._authenticate(front, exchange)
+                await self._authenticate(front, inbound)
         bodies.check_media_type(headers)
-        body = bodies.take(exchange.body, runtime, runtime.limits.request_body)
+        body = bodies.take(inbound.body, runtime, runtime.limits.request_body)
         if body is None:
-            body = await self._read(exchange, runtime.limits.request_body)
+            body = await self._read(inbound, runtime.limits.request_body)
             front = self.front if self.front.authenticator is front.authenticator else front  # after a reload
-        exchange.held = len(body)
-        runtime.body_bytes += exchange.held
-        message = exchange.request = bodies.parse(body, runtime.limits.json_depth, context)
+        inbound.held = len(body)
+        runtime.body_bytes += inbound.held
+        message = inbound.request = bodies.parse(body, runtime.limits.json_depth, context)
 
         own_meta = json.members(message.params.get("_meta"))
         if runtime.tracing and message.method:
             context.span = runtime.tracing.begin(message, own_meta, context)
         is_modern = meta.VERSION in own_meta or requests.names_modern(headers.get(VERSION))
         if message.id is UNSET or not message.method:
-            exchange.status = 202
-            return await self._take_notice(front, message, own_meta, exchange, is_modern)
-        relay, accepted = exchange.relay, headers.get(hdrs.ACCEPT, "*/*")
+            inbound.status = 202
+            return await self._take_notice(front, message, own_meta, inbound, is_modern)
+        relay, accepted = inbound.relay, headers.get(hdrs.ACCEPT, "*/*")
         relay.may_stream = "text/event-stream" in accepted or "/*" in accepted
         if is_modern:
-            reply = await self._serve_modern(front, message, own_meta, exchange)
+            reply = await self._serve_modern(front, message, own_meta, inbound)
             reply = replies.for_modern(reply, message, context)
         else:
             session = self.legacy.sessions.cached(headers.get(SESSION_ID, ""), context.caller)
@@ -124,46 +125,46 @@ class Endpoint:
                 session = await self._session(message, context)
             _enter(front, context, session)
             front.gateway.check_standard_headers(message, context)
-            exchange.is_lenient = True
+            inbound.is_lenient = True
             reply = await self.legacy.serve(front.gateway, message, own_meta, session, context, relay)
-        exchange.reply = reply
+        inbound.reply = reply
         if reply.error is not None:
-            exchange.status = _status_of(reply, context)
+            inbound.status = _status_of(reply, context)
         return None
 
-    def _read(self, exchange: Exchange, limit: int) -> Awaitable[bytes]:
-        may_invite = not exchange.is_embedded  # an application has answered `Expect` itself
-        return bodies.read(exchange.body, exchange.relay, self.runtime, limit, may_invite=may_invite)
+    def _read(self, inbound: Inbound, limit: int) -> Awaitable[bytes]:
+        may_invite = not inbound.is_embedded  # an application has answered `Expect` itself
+        return bodies.read(inbound.body, inbound.relay, self.runtime, limit, may_invite=may_invite)
 
-    async def _authenticate(self, front: Front, exchange: Exchange) -> None:
+    async def _authenticate(self, front: Front, inbound: Inbound) -> None:
         """It comes before the body, so that a stranger cannot make the gateway hold large ones."""
         try:
             if front.authenticator:
-                exchange.context.caller = await front.authenticator.authenticate(exchange.context.headers)
+                inbound.context.caller = await front.authenticator.authenticate(inbound.context.headers)
         except Failure:
             with contextlib.suppress(Failure):  # the error should carry the request's id
-                exchange.request = messages.decode(await self._read(exchange, SMALL_BODY))
+                inbound.request = messages.decode(await self._read(inbound, SMALL_BODY))
             raise
 
     def _serve_modern(
-        self, front: Front, request: Message, own_meta: Members, exchange: Exchange
+        self, front: Front, request: Message, own_meta: Members, inbound: Inbound
     ) -> Awaitable[Message]:
-        gateway, context = front.gateway, exchange.context
+        gateway, context = front.gateway, inbound.context
         context.version, context.headers_required = meta.MODERN, True
         version, context.capabilities = requests.read_meta(own_meta)
         gateway.check_standard_headers(request, context, version)
         if version != meta.MODERN:
             raise requests.unsupported_version(version)
-        if request.method == methods.LISTEN and not exchange.relay.may_stream:
+        if request.method == methods.LISTEN and not inbound.relay.may_stream:
             raise needs_stream("This is a subscription")
         context.owner = front.owner(context)
         return gateway.serve(request, context)
 
     async def _take_notice(
-        self, front: Front, message: Message, own_meta: Members, exchange: Exchange, is_modern: bool
+        self, front: Front, message: Message, own_meta: Members, inbound: Inbound, is_modern: bool
     ) -> None:
         """A notification, or a legacy client's answer."""
-        gateway, context = front.gateway, exchange.context
+        gateway, context = front.gateway, inbound.context
         session = None if is_modern else _enter(front, context, await self._session(message, context))
         if session is None:
             context.version, context.owner = meta.MODERN, front.owner(context)
@@ -181,7 +182,7 @@ class Endpoint:
             if session:
                 requests.modernize(message, own_meta, session.meta)
             if (reply := await gateway.serve(message, context)).error is not None:
-                exchange.reply, exchange.status = messages.replace(reply, id=None), 400
+                inbound.reply, inbound.status = messages.replace(reply, id=None), 400
         return None
 
     async def _session(self, message: Message | None, context: Context) -> ClientSession:
@@ -192,21 +193,21 @@ class Endpoint:
         version = context.headers.get(VERSION, "")
         return self.legacy.sessions.one_off(version if version in meta.LEGACY else VERSION_IF_UNSTATED)
 
-    async def _serve_other(self, front: Front, exchange: Exchange) -> None:
-        context, relay = exchange.context, exchange.relay
+    async def _serve_other(self, front: Front, inbound: Inbound) -> None:
+        context, relay = inbound.context, inbound.relay
         method, headers = relay.request.method, context.headers
         context.method_label = method if method in ("GET", "DELETE", "OPTIONS") else "_OTHER"
-        relay.is_closing |= not exchange.body.is_eof()
+        relay.is_closing |= not inbound.body.is_eof()
         if method == "OPTIONS":
-            exchange.status = 204
+            inbound.status = 204
             return relay.add_headers(origins.preflight(headers) if relay.headers else {})
         if method == "GET" and METADATA_PATH in relay.request.path:
-            exchange.reply = await front.resource_metadata(headers)
-            if exchange.reply:
+            inbound.reply = await front.resource_metadata(headers)
+            if inbound.reply:
                 return None
-        if not _is_mcp(exchange):
+        if not _is_mcp(inbound):
             raise Failure(Kind.NOT_FOUND, "Not found", "MCP is served at /mcp.")
-        await self._authenticate(front, exchange)
+        await self._authenticate(front, inbound)
         has_session = headers.get(SESSION_ID) and not requests.names_modern(headers.get(VERSION))
         if method not in ("GET", "DELETE") or not has_session:
             hint = "POST a JSON-RPC message. GET and DELETE need the Mcp-Session-Id of a legacy session."
@@ -219,9 +220,9 @@ class Endpoint:
         return relay.open_stream()
 
 
-def _is_mcp(exchange: Exchange) -> bool:
-    path = exchange.relay.request.url.path
-    return path in PATHS or (exchange.is_embedded and METADATA_PATH not in path)
+def _is_mcp(inbound: Inbound) -> bool:
+    path = inbound.relay.request.url.path
+    return path in PATHS or (inbound.is_embedded and METADATA_PATH not in path)
 
 
 def _enter(front: Front, context: Context, session: ClientSession) -> ClientSession:

@@ -1,40 +1,24 @@
 """What is kept of each request: its metrics, its log line, its span, and the recent refusals."""
 
+import re
 from collections import deque
 from datetime import UTC, datetime
 from time import monotonic
 
-from aiohttp import StreamReader
 from msgspec import Struct
 
 from mcp_switchyard.protocol import meta
-from mcp_switchyard.protocol.context import Context
 from mcp_switchyard.protocol.errors import Kind
 from mcp_switchyard.protocol.messages import Message
-from mcp_switchyard.server.relay import Relay
+from mcp_switchyard.server.inbound import Inbound
 from mcp_switchyard.telemetry.log import RequestLine, RequestLog
 from mcp_switchyard.telemetry.metrics import Metrics
 from mcp_switchyard.telemetry.outcomes import outcome_of
 
 MAX_TEXT = 200
+_SECRET_PARTS = re.compile(r"(?<=://)[^/?#]*@|[?#].*", re.DOTALL)  # of a URI: its login, query and fragment
 _REFUSALS = {kind.label for kind in Kind if kind.fault != "upstream"} - {"http_method", "not_found"}
 _ERAS = {meta.MODERN: ("modern", meta.MODERN)} | {version: ("legacy", version) for version in meta.LEGACY}
-
-
-class Exchange(Struct):
-    """One HTTP request and its reply."""
-
-    relay: Relay
-    context: Context
-    body: StreamReader
-    is_embedded: bool  # in an aiohttp application, whose router has matched the path
-    request: Message | None = None
-    reply: Message | bytes | None = None
-    status: int = 200
-    held: int = 0  # bytes that count against the cap on bodies
-    is_lenient: bool = False  # JSON-RPC errors go with status 200
-    outcome: str | None = None  # where the reply does not tell it
-    error: str | None = None
 
 
 class Refusal(Struct):
@@ -53,12 +37,12 @@ class Recorder:
         self._metrics = metrics
         self._log = request_log
 
-    def record(self, exchange: Exchange) -> None:
-        context, metrics, outcome = exchange.context, self._metrics, exchange.outcome
+    def record(self, inbound: Inbound) -> None:
+        context, metrics, outcome = inbound.context, self._metrics, inbound.outcome
         if outcome is None:
-            outcome = outcome_of(exchange.reply) if isinstance(exchange.reply, Message) else ""
+            outcome = outcome_of(inbound.reply) if isinstance(inbound.reply, Message) else ""
         self.last_ended = ended = monotonic()
-        seconds = ended - exchange.relay.began
+        seconds = ended - inbound.relay.began
         if ended > self._clock_ends:
             self._now, self._clock_ends = datetime.now(UTC), ended + 0.001
         labels = context.method_label, context.tool_label, context.upstream, outcome
@@ -75,16 +59,16 @@ class Recorder:
         if context.span:
             context.span.end(outcome, context)
         if (name := context.name) and name is not context.tool_label:
-            name = name.partition("?")[0][:MAX_TEXT]  # the query of a resource's URI may hold a secret
+            name = _SECRET_PARTS.sub("", name)[:MAX_TEXT]
         self._log.write(
             RequestLine(
                 self._now,
                 "info",
                 "request",
                 context.request_id,
-                exchange.request.method[:MAX_TEXT] if exchange.request else context.method_label,
+                inbound.request.method[:MAX_TEXT] if inbound.request else context.method_label,
                 context.version,
-                exchange.relay.status,
+                inbound.relay.status,
                 outcome or "ok",
                 int(seconds * 1e6) / 1000,
                 name,
@@ -92,7 +76,7 @@ class Recorder:
                 context.upstream,
                 context.rule,
                 context.decision,
-                exchange.error,
+                inbound.error,
                 context.bad_header,
                 context.bad_header and ascii(context.headers.get("User-Agent", ""))[1:-1][:MAX_TEXT],
             )

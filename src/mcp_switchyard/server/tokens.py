@@ -49,6 +49,7 @@ class Verifier:
         self._keys_url = settings.jwks_url
         self._fetching: asyncio.Task[None] | None = None
         self._fetched_at = self._missed_at = -math.inf
+        self._are_old = False
 
     async def verify(self, token: str) -> Caller:
         try:
@@ -100,10 +101,11 @@ class Verifier:
         is_fetching = self._fetching is not None and not self._fetching.done()
         if not is_fetching:
             is_miss = bool(self._keys) and not matching() and now - self._missed_at > MISS_PAUSE
-            if is_miss or now - self._fetched_at > (KEYS_TTL if self._keys else FAILURE_PAUSE):
+            self._are_old = now - self._fetched_at > (KEYS_TTL if self._keys else FAILURE_PAUSE)
+            if is_miss or self._are_old:
                 self._fetched_at, self._missed_at = now, now if is_miss else self._missed_at
                 self._fetching = self._runtime.background.spawn(self._fetch_keys())
-        if self._fetching and not matching():
+        if self._fetching and (self._are_old or not matching()):  # an old key may have been withdrawn
             await asyncio.wait([self._fetching])
         if not self._keys:
             raise Failure(

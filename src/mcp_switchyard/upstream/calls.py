@@ -1,5 +1,8 @@
 """One request to an upstream, and the ways it fails."""
 
+import errno
+import os
+import ssl
 from collections.abc import Mapping
 from typing import Protocol
 
@@ -20,7 +23,7 @@ class Call(Struct):
     request: Message
     context: Context
     timeout: float
-    mirrored: str = ""  # the Mcp-Name and Mcp-Param-* headers, as they are sent
+    header_lines: str = ""  # Mcp-Name, Mcp-Param-* and the trace context, as they are sent
     replica: str | None = None  # where it must go; afterwards, where it went
     credentials: Credentials = Credentials()
     is_own: bool = False  # the gateway asks on nobody's behalf, so it may use a session of its own
@@ -82,3 +85,16 @@ def bad_reply(cause: str) -> Failure:
 
 def reply_too_large(limit: int) -> Failure:
     return bad_reply(f"it is larger than limits.reply_body, {limit} bytes")
+
+
+def os_failure(error: OSError) -> Failure:
+    """Says what went wrong without the addresses and paths that the error's own text has."""
+    if error.errno in (errno.EMFILE, errno.ENFILE) and not isinstance(error, ssl.SSLError):
+        return Failure(Kind.OVERLOADED, "The gateway is out of file descriptors", "Raise its `ulimit -n`.")
+    if isinstance(error, ssl.SSLError):
+        cause = f"TLS failed ({getattr(error, 'verify_message', None) or error.reason})"
+    elif error.errno and error.errno > 0:
+        cause = os.strerror(error.errno).lower()
+    else:
+        cause = error.strerror or str(error) or "the connection was reset"
+    return unavailable(cause)

@@ -56,7 +56,7 @@ class Channel:
         self.on_closed: Callable[[], None] = lambda: None
         self._pending: dict[str, Pending] = {}
         self._cancelled: dict[str, tuple[str | None, float]] = {}  # whose each was, and when it ended
-        self._identified: set[object] = set()  # of the owners with an identity that it has served, up to two
+        self._served: set[str | None] = set()  # the first two owners; all who are none count as one
 
     async def post(self, message: Message, call: Call) -> None:
         """Sends a message with the credentials of `call`."""
@@ -73,10 +73,10 @@ class Channel:
             pending.progress_token = token
             params = meta.updated(params, {"progressToken": pending.id})
         self._pending[pending.id] = pending
-        if len(self._identified) < 2 and _is_identified(pending):
-            self._identified.add(_owner(pending))
+        if len(self._served) < 2 and not call.is_own:
+            self._served.add(call.context.owner)
         try:
-            return await self._exchange(messages.replace(request, id=pending.id, params=params), pending)
+            return await self._round_trip(messages.replace(request, id=pending.id, params=params), pending)
         except BaseException as error:
             may_be_running = not isinstance(error, Failure) or error.sent
             if may_be_running and self.is_open and request.method not in ("initialize", methods.DISCOVER):
@@ -85,7 +85,7 @@ class Channel:
         finally:
             del self._pending[pending.id]
 
-    async def _exchange(self, request: Message, pending: Pending) -> Message:
+    async def _round_trip(self, request: Message, pending: Pending) -> Message:
         loop, timeout = asyncio.get_running_loop(), pending.call.timeout
         timer = None
         if timeout < math.inf:
@@ -165,13 +165,13 @@ class Channel:
         candidates = list(filter(_takes_input, self._pending.values()))
         if not candidates or self.is_private:
             return candidates[-1] if candidates else None
+        if len(self._served) > 1 and not message.is_request and message.method != methods.CANCELLED:
+            return None  # unlike a question, a notification may come after its call has ended
         # A server may ignore a cancellation. Clients that are not owners cannot be told apart anyway.
         cancelled = self._cancelled_within(self.runtime.limits.input)
         if not (candidates[-1].call.context.owner or any(owner for owner, _ in cancelled.values())):
             cancelled = self._cancelled_within(AFTER_CANCEL)
         owners = {*map(_owner, candidates), *(owner or id for id, (owner, _) in cancelled.items())}
-        if message.method == methods.LOG:  # unlike a question, it may come after its call has ended
-            owners |= self._identified
         return candidates[-1] if len(owners) == 1 and self.may_tie else None
 
     def lost(self, failure: Failure) -> None:
@@ -185,11 +185,6 @@ class Channel:
 def _takes_input(pending: Pending) -> bool:
     method = methods.METHODS.get(pending.call.request.method)
     return not pending.call.is_own and (method is None or method.takes_input)
-
-
-def _is_identified(pending: Pending) -> bool:
-    context = pending.call.context
-    return context.owner is not None and context.owner != context.session
 
 
 def _owner(pending: Pending) -> object:

@@ -33,7 +33,7 @@ class ModernHttp:
 
     async def send(self, call: Call) -> Message:
         request, limit = call.request, self._runtime.limits.reply_body
-        headers = f"{_HEADERS}{request.method}\r\n{call.mirrored}{call.credentials.lines}"
+        headers = f"{_HEADERS}{request.method}\r\n{call.header_lines}{call.credentials.lines}"
         connection = await self._pool.request("POST", headers, messages.encode(request), call.timeout)
         message = None
         try:

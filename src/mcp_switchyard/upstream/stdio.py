@@ -15,9 +15,8 @@ from mcp_switchyard.protocol.messages import Message
 from mcp_switchyard.runtime import Runtime
 from mcp_switchyard.telemetry import log
 from mcp_switchyard.upstream import calls
-from mcp_switchyard.upstream.calls import Call
+from mcp_switchyard.upstream.calls import Call, os_failure
 from mcp_switchyard.upstream.channel import Channel
-from mcp_switchyard.upstream.http.pool import os_failure
 
 INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "SHELL", "TERM", "LANG", "LC_ALL", "TZ", "TMPDIR")
 GRACE = 1.0  # after the end of input, and again after SIGTERM

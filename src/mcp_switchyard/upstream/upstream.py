@@ -92,7 +92,7 @@ class Upstream:
             raise Failure(Kind.OVERLOADED, message, "Try again shortly, or raise its `max_calls`.")
         span = runtime.tracing.begin_upstream(call.request, context, self.name) if runtime.tracing else None
         if span:
-            call.mirrored += span.header_lines
+            call.header_lines += span.header_lines
         outcome, began = "cancelled", monotonic()
         self.in_flight += 1
         try:

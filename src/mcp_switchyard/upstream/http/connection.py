@@ -46,7 +46,7 @@ class Connection(asyncio.Protocol):
         self._inflater: zlib._Decompress | None = None
         self._is_released = self._may_reuse = self._is_paused = False
 
-    def exchange(self, head: bytes, body: bytes, timeout: float) -> asyncio.Future[None]:
+    def send(self, head: bytes, body: bytes, timeout: float) -> asyncio.Future[None]:
         """Done when the reply's headers have come. `timeout` covers its body too."""
         self.status = self._head_size = 0
         self.is_complete = self._is_released = False

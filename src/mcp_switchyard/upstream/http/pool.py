@@ -1,9 +1,7 @@
 """HTTP to one address of an upstream: dialling, proxies, the pool of connections, redirects."""
 
 import asyncio
-import errno
 import math
-import os
 import ssl
 from base64 import b64encode
 from functools import cache
@@ -19,6 +17,7 @@ from mcp_switchyard.config.settings import UpstreamTls
 from mcp_switchyard.protocol.errors import Failure, Kind
 from mcp_switchyard.runtime import Runtime
 from mcp_switchyard.upstream import calls
+from mcp_switchyard.upstream.calls import os_failure
 from mcp_switchyard.upstream.http.connection import Connection
 
 MAX_REDIRECTS = 3
@@ -78,7 +77,7 @@ class Pool:
             head = f"{method}{start}{headers}Content-Length: {len(body)}\r\n\r\n"
             connection = self._take() or await self._open()
             try:
-                await connection.exchange(head.encode("utf-8", "surrogateescape"), body, timeout)
+                await connection.send(head.encode("utf-8", "surrogateescape"), body, timeout)
             except BaseException:
                 connection.release()
                 raise
@@ -149,7 +148,7 @@ class Pool:
         try:
             if transport.is_closing():
                 raise OSError("its proxy closed the connection")
-            await to_proxy.exchange(head.encode(), b"", math.inf)
+            await to_proxy.send(head.encode(), b"", math.inf)
             if to_proxy.status != 200:
                 raise OSError(f"its proxy answered HTTP {to_proxy.status}")
             connection, securing = self._new(), self._securing
@@ -174,19 +173,6 @@ class Pool:
     def close(self) -> None:
         for connection in list(self.connections):
             connection.transport.abort()
-
-
-def os_failure(error: OSError) -> Failure:
-    """Says what went wrong without the addresses and paths that the error's own text has."""
-    if error.errno in (errno.EMFILE, errno.ENFILE) and not isinstance(error, ssl.SSLError):
-        return Failure(Kind.OVERLOADED, "The gateway is out of file descriptors", "Raise its `ulimit -n`.")
-    if isinstance(error, ssl.SSLError):
-        cause = f"TLS failed ({getattr(error, 'verify_message', None) or error.reason})"
-    elif error.errno and error.errno > 0:
-        cause = os.strerror(error.errno).lower()
-    else:
-        cause = error.strerror or str(error) or "the connection was reset"
-    return calls.unavailable(cause)
 
 
 def _without_slash(url: URL) -> tuple[str, str]:

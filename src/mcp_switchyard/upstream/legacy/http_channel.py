@@ -34,7 +34,7 @@ class HttpChannel(Channel):
         self.credentials = call.credentials.lines
         mirrored = f"Mcp-Method: {message.method}\r\n" if message.method else ""
         if message.method == call.request.method:
-            mirrored += call.mirrored
+            mirrored += call.header_lines
         body = messages.encode(message)
         return await self._open("POST", replies.POST_HEADERS + mirrored, body, call.timeout)
 

@@ -137,7 +137,9 @@ class Session:
         elif message.method == "ping" and message.is_request:
             self.channel.post_soon(messages.response(message.id), self._latest)
         elif message.is_request:
-            self._refuse(message, errors.INVALID_REQUEST, "The gateway cannot tell which client this is for")
+            cause = "another has a call on this shared session, or has lately cancelled one"
+            text = f"The gateway cannot tell which client this is for: {cause}"
+            self._refuse(message, errors.INVALID_REQUEST, text)
 
     async def _subscribe(self, uri: str) -> bool:
         return (await self.ask_upstream("resources/subscribe", {"uri": uri})).error is None

@@ -46,7 +46,7 @@ class StreamableChannel(HttpChannel):
         if session_id:
             self._session_lines += f"Mcp-Session-Id: {session_id}\r\n"
 
-    async def _exchange(self, request: Message, pending: Pending) -> Message:
+    async def _round_trip(self, request: Message, pending: Pending) -> Message:
         deadline = monotonic() + pending.call.timeout
         connection = await self._post(request, pending.call)
         if request.method == "initialize":
