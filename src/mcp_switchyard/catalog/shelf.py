@@ -20,7 +20,7 @@ COOLING = 1.0  # between the refreshes that calls cause
 PUBLIC = "public"  # in place of the credentials
 
 
-class Scope(NamedTuple):
+class Scope(Struct, frozen=True, gc=False):
     """All that a list may depend on."""
 
     capabilities: bytes  # the client's
@@ -222,8 +222,8 @@ class Shelf:
         return listing
 
     def outdate(self, change: Change) -> None:
-        for (_, credentials, owner), listing in self.listings.items():
-            if credentials == PUBLIC or change.concerns(credentials, owner):
+        for scope, listing in self.listings.items():
+            if scope.credentials == PUBLIC or change.concerns(scope.credentials, scope.owner):
                 listing.is_outdated = True
         # What is on its way may have been listed before the change. A first list is still worth waiting for.
         for scope in list(self._fetches):
