@@ -77,7 +77,7 @@ async def test_the_upstream_that_no_rule_names_takes_the_rest(any_client):
     client = await any_client.connect(eu, rest, routes=BY_REGION[:1])
     assert (await client.call("sql", {"region": "eu-1"})).text == "eu:sql"
     await rest.start()
-    await client.gateway.reaches(1, "switchyard_upstream_up", upstream="rest")
+    await client.gateway.reaches(1, "switchyard_tools", upstream="rest")
     assert (await client.call("sql", {"region": "ap-1"})).text == "rest:sql"
 
 
