@@ -159,13 +159,15 @@ async def test_a_call_that_outlasts_the_drain_gets_an_error(world):
     assert ((await calling).status, (await calling).error["data"]["retryable"]) == (503, False)
 
 
-async def test_tls_on_the_listener_follows_its_certificate(world, tmp_path):
-    def issue():
-        authority, trusting = trustme.CA(), ssl.create_default_context()
-        authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem)
-        authority.configure_trust(trusting)
-        return trusting
+def issue_certificate(pem):
+    """Returns a client's context that trusts it."""
+    authority, trusting = trustme.CA(), ssl.create_default_context()
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem)
+    authority.configure_trust(trusting)
+    return trusting
 
+
+async def test_tls_on_the_listener_follows_its_certificate(world, tmp_path):
     async def answers(trusting):
         try:
             async with world.http.post(
@@ -178,14 +180,14 @@ async def test_tls_on_the_listener_follows_its_certificate(world, tmp_path):
             return False
 
     pem = tmp_path / "server.pem"
-    first = issue()
+    first = issue_certificate(pem)
     gateway = await world.run(
         gateway_process(
             configuration(await world.upstream("a"), tls={"cert": str(pem), "key": str(pem)}), tmp_path
         )
     )
     assert await answers(first)
-    second = issue()
+    second = issue_certificate(pem)
     await until(lambda: answers(second))
 
 
@@ -267,9 +269,8 @@ async def test_over_tls_a_long_reply_arrives_whole_or_its_stalled_client_is_drop
             await received.progress(1, message="y" * 2**18)
         return text("x" * 12 * 2**20)
 
-    authority, trusting, pem = trustme.CA(), ssl.create_default_context(), tmp_path / "server.pem"
-    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem)
-    authority.configure_trust(trusting)
+    pem = tmp_path / "server.pem"
+    trusting = issue_certificate(pem)
     settings = {"tls": {"cert": str(pem), "key": str(pem)}, "limits": {"stalled_client": "2s"}}
     gateway = await world.run(
         gateway_process(configuration(await world.upstream("a", "t", on={"t": long}), **settings), tmp_path)

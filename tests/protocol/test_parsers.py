@@ -9,8 +9,8 @@ from mcp_switchyard.protocol import sse
 from mcp_switchyard.protocol.context import Caller
 from mcp_switchyard.protocol.errors import Kind
 from mcp_switchyard.protocol.json import raw_members
+from mcp_switchyard.protocol.patterns import compile_patterns, compile_template
 from mcp_switchyard.routing.handles import Handle, Handles
-from mcp_switchyard.routing.patterns import compile_patterns, compile_template
 from tests.protocol import properties
 
 ADA, BOB = Caller("ada", "jwt:ada"), Caller("bob", "jwt:bob")

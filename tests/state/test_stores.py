@@ -104,9 +104,7 @@ def test_a_mistake_in_the_url_is_named_but_not_shown(url):
 
 
 async def test_the_wait_that_redis_gives_is_never_too_short(world):
-    state = open_state((await world.run(redis_server())).url)
-    await state.start()
-    world.stack.push_async_callback(state.close)
+    state = await world.stack.enter_async_context(opened((await world.run(redis_server())).url))
     await state.hit("1/minute", "b")
     [key] = await state._redis.keys("*rate*")
     await state._redis.pexpire(key, 30_490)

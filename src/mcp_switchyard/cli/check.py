@@ -5,14 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from mcp_switchyard.cli.common import (
-    config_option,
-    counted,
-    header_option,
-    parse_headers,
-    quiet_logs,
-    say,
-)
+from mcp_switchyard.cli.common import config_option, counted, header_option, parse_headers, quiet_logs, say
 
 if TYPE_CHECKING:
     from mcp_switchyard.config import Config

@@ -5,13 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from mcp_switchyard.cli.common import (
-    config_option,
-    header_option,
-    parse_headers,
-    quiet_logs,
-    say,
-)
+from mcp_switchyard.cli.common import config_option, header_option, parse_headers, quiet_logs, say
 
 if TYPE_CHECKING:
     from mcp_switchyard.admin.reports import Explanation
@@ -47,8 +41,12 @@ def explain(config: Path, tool: str, arguments: str, caller: str | None, headers
 
     found = run(ask())
     weights = ", ".join(f"{name} {weight}" for name, weight in (found.weights or {}).items())
-    rows = [("tool", tool), ("rule", found.rule or "none"), ("upstream", found.upstream)]
-    rows += [("weights", weights)]
+    rows = [
+        ("tool", tool),
+        ("rule", found.rule or "none"),
+        ("upstream", found.upstream),
+        ("weights", weights),
+    ]
     rows += [("header", f"{name}: {value}") for name, value in found.headers.items()]
     rows += [*(("limit", limit) for limit in found.limits), ("refused", found.refusal), ("hint", found.hint)]
     for label, value in rows:

@@ -5,10 +5,7 @@ from pathlib import Path
 
 import click
 
-from mcp_switchyard.cli.common import (
-    FILE,
-    as_text,
-)
+from mcp_switchyard.cli.common import FILE, as_text
 
 
 @click.command("import")

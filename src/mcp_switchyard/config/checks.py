@@ -15,6 +15,7 @@ from mcp_switchyard.config.proxies import proxy_for
 from mcp_switchyard.config.reader import Where
 from mcp_switchyard.config.settings import Auth, Match, RateLimit, Route, Settings
 from mcp_switchyard.protocol import methods
+from mcp_switchyard.protocol.patterns import is_exact
 
 Findings = Iterator[tuple[Where, str]]
 
@@ -91,7 +92,7 @@ def _listeners(settings: Settings) -> Findings:
 
 def _match(match: Match, settings: Settings, where: Where) -> Findings:
     for name in match.upstream:
-        if name not in settings.upstreams and not re.search(r"[*?]", name):
+        if name not in settings.upstreams and is_exact(name):
             yield (*where, "upstream"), f"no upstream is named `{name}`. {nearest(name, settings.upstreams)}"
     for header in match.headers:
         if header.lower().startswith("mcp-"):

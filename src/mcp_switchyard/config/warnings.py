@@ -1,11 +1,10 @@
 """What is legal, but probably not meant."""
 
-import re
-
 from mcp_switchyard.config.addresses import is_in_the_clear
 from mcp_switchyard.config.checks import Findings, rules_by_key
 from mcp_switchyard.config.settings import Auth, RateLimit, Route, Settings
 from mcp_switchyard.protocol import methods
+from mcp_switchyard.protocol.patterns import is_exact
 
 _UNROUTED = {"initialize", "ping", methods.DISCOVER, *(kind.method for kind in methods.ListKind)}
 
@@ -30,7 +29,7 @@ def warnings(settings: Settings) -> Findings:
         for position, item in enumerate(items):
             if item.match.method and _UNROUTED.issuperset(item.match.method):
                 yield (key, position), "it never applies: the gateway answers handshakes and lists itself."
-            is_named = item.match.name and not re.search(r"[*?]", "".join(item.match.name))
+            is_named = item.match.name and all(map(is_exact, item.match.name))
             is_denial = isinstance(item, Route) and item.deny
             if is_denial and item.match.params and not (is_named or settings.schemas.lock):
                 cause = "it misses a tool that has dropped this binding before the gateway starts"

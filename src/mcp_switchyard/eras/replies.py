@@ -12,7 +12,7 @@ from mcp_switchyard.protocol.messages import Message
 
 RESOURCE_NOT_FOUND = -32002
 URL_ELICITATION_REQUIRED = -32042
-_UNCACHED = json.raw_members({"ttlMs": 0, "cacheScope": "private"})
+_UNCACHED = {"ttlMs": json.raw(0), "cacheScope": methods.PRIVATE}
 
 
 def for_modern(reply: Message, request: Message, context: Context) -> Message:

@@ -14,9 +14,9 @@ from mcp_switchyard.protocol import methods
 from mcp_switchyard.protocol.context import Context
 from mcp_switchyard.protocol.messages import Message
 from mcp_switchyard.protocol.methods import ListKind
+from mcp_switchyard.protocol.patterns import compile_template, specificity
 from mcp_switchyard.routing.conditions import Paths
 from mcp_switchyard.routing.handles import Handle
-from mcp_switchyard.routing.patterns import compile_template, specificity
 from mcp_switchyard.routing.plans import Course, Plan
 from mcp_switchyard.routing.router import Router
 from mcp_switchyard.telemetry import log

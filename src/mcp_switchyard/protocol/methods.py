@@ -66,6 +66,7 @@ KINDS_CHANGED = {
     for changed in (kind.changed for kind in ListKind)
 }
 """The lists that each `list_changed` notification outdates."""
+NEWS = {*KINDS_CHANGED, RESOURCE_UPDATED}  # notifications that belong to no request
 
 COMPLETE_RESULT, INPUT_REQUIRED, TASK_RESULT = map(json.raw, ("complete", "input_required", "task"))
 PUBLIC, PRIVATE = map(json.raw, ("public", "private"))  # the values of cacheScope

@@ -1,10 +1,11 @@
 """Server-sent events, as the HTML standard defines them."""
 
+from codecs import BOM_UTF8
+
 from msgspec import Struct
 
 HEARTBEAT = b":\n\n"
 _USUAL_START = b"event: message\ndata: {"
-_BOM = b"\xef\xbb\xbf"
 
 
 class Event(Struct, gc=False):
@@ -65,7 +66,7 @@ class Parser(Struct, gc=False):
             raise EventTooLarge
         if not self._started:
             self._started = True
-            block = block.removeprefix(_BOM)
+            block = block.removeprefix(BOM_UTF8)
         if block.startswith(_USUAL_START) and block.find(b"\n", len(_USUAL_START)) < 0:
             return Event(b"message", block[len(_USUAL_START) - 1 :])
         event_type, data = b"", []

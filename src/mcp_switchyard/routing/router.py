@@ -8,8 +8,8 @@ from urllib.parse import unquote
 from mcp_switchyard.config.settings import Settings
 from mcp_switchyard.protocol.context import Context
 from mcp_switchyard.protocol.methods import CALL_TOOL
+from mcp_switchyard.protocol.patterns import normal_uri
 from mcp_switchyard.routing.conditions import Condition, Index
-from mcp_switchyard.routing.patterns import normal_uri
 from mcp_switchyard.routing.plans import Plan
 from mcp_switchyard.routing.rules import Limit, Rule
 

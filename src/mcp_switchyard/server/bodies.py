@@ -1,5 +1,6 @@
 """Reading a request's body, within the limits."""
 
+from codecs import BOM_UTF8
 from time import monotonic
 
 from aiohttp import StreamReader, hdrs, web
@@ -63,7 +64,7 @@ async def read(body: StreamReader, relay: Relay, runtime: Runtime, limit: int, *
 
 def parse(body: bytes, depth: int, context: Context) -> Message:
     if not body.isascii():
-        body = body.removeprefix(b"\xef\xbb\xbf")
+        body = body.removeprefix(BOM_UTF8)
         try:
             body.decode()
         except UnicodeDecodeError:

@@ -20,6 +20,7 @@ class Front:
         settings = gateway.settings
         self.gateway = gateway
         self.origins = Origins(settings, settings.listen)
+        self._unguarded = unguarded(settings)
         self.authenticator: Authenticator | None = None
         if isinstance(settings.auth, Auth):
             old = previous.authenticator if previous else None
@@ -35,7 +36,7 @@ class Front:
         address = connection.transport.get_extra_info("sockname") if connection.transport else ("",)
         if not isinstance(address, tuple) or is_loopback(address[0]):
             return True
-        if unguarded(self.gateway.settings):
+        if self._unguarded:
             message = "The gateway holds credentials or commands, so beyond loopback it needs `auth`"
             raise Failure(Kind.FORBIDDEN, message, "Its operator must add `auth`, or say `auth: none`.")
         return False

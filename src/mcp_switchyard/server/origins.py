@@ -10,7 +10,7 @@ from yarl import URL
 from mcp_switchyard.config.addresses import is_loopback, split_address
 from mcp_switchyard.config.settings import Settings
 from mcp_switchyard.protocol.errors import Failure, Kind, quote
-from mcp_switchyard.routing.patterns import compile_patterns
+from mcp_switchyard.protocol.patterns import compile_patterns
 
 _EXPOSED = "WWW-Authenticate, Mcp-Session-Id, MCP-Protocol-Version, Retry-After, X-Request-Id"
 _HEADER_LIST = re.compile(r"[\w!#$%&'*+\-.^`|~, ]*", re.ASCII)

@@ -21,7 +21,7 @@ Hear = Callable[[Message], Awaitable[None]]
 
 MAX_BACKLOG = 1000  # notifications kept for a client that reads slowly; the oldest go first
 AFTER_CANCEL = 2.0  # how long a cancelled call with no owner keeps questions from other such calls
-_NEWS = {*methods.KINDS_CHANGED, methods.RESOURCE_UPDATED, "ping"}  # belongs to no call, wherever it comes
+_NEWS = {*methods.NEWS, "ping"}  # belongs to no call, wherever it comes
 _ids = itertools.count(1)
 
 

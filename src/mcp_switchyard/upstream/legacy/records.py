@@ -48,7 +48,7 @@ class Records:
 
         def hear(message: Message) -> None:
             session.hear_news(message)
-            if message.method in methods.KINDS_CHANGED or message.method == methods.RESOURCE_UPDATED:
+            if message.method in methods.NEWS:
                 news = [self._runtime.process_id, key, messages.encode(message)]
                 self._runtime.background.spawn(self._state.publish(_CHANNEL, msgspec.msgpack.encode(news)))
 
